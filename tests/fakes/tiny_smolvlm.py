@@ -1,0 +1,49 @@
+"""A SmolVLM folder with random weights, small enough to load in a test or a subprocess."""
+
+import torch
+from transformers import Idefics3Config, Idefics3ForConditionalGeneration, PreTrainedTokenizerFast
+
+from tests.fakes.tokenizer import small_tokenizer
+from vision_decode.device.precision import Placement
+from vision_decode.models.smolvlm.backbone import Backbone
+from vision_decode.models.smolvlm.head import HeadShape, RegionHead
+from vision_decode.models.smolvlm.head_file import FILE_NAME, TrainedHead, save_head
+
+_TEMPLATE = (
+    "<|im_start|>User:{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
+    "<end_of_utterance>{{ '\\n' }}Assistant:"
+)
+
+
+def write_tiny_smolvlm(folder):
+    torch.manual_seed(0)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=small_tokenizer(), chat_template=_TEMPLATE)
+    tokenizer.save_pretrained(folder)
+    shared = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "initializer_range": 0.3}
+    config = Idefics3Config(
+        vision_config={**shared, "num_attention_heads": 2, "image_size": 64, "patch_size": 8},
+        text_config={
+            **shared,
+            "model_type": "llama",
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "head_dim": 8,
+            "vocab_size": len(tokenizer),
+            "max_position_embeddings": 1024,
+            "pad_token_id": 0,
+        },
+        scale_factor=2,
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+        tie_word_embeddings=False,
+    )
+    Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+
+    head = RegionHead(HeadShape(("cat", "dog"), 32, 32, attention_maps=24, grid=8, token_grid=4, width=16))
+    for layer in (head.fine_box, head.coarse_box):  # so that boxes and scores depend on the image
+        torch.nn.init.normal_(layer.weight, std=0.15)
+        torch.nn.init.normal_(layer.weight[4], std=0.5)
+        layer.bias.data = torch.tensor([0.0, 0.0, -0.3, -0.3, -3.0])
+    identity = Backbone(folder, Placement(torch.device("cpu"), torch.float32)).identity
+    save_head(TrainedHead(head, identity, threshold=0.3), folder / FILE_NAME)
+    return folder

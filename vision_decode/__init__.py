@@ -1,0 +1,39 @@
+"""Ask a vision-language model where something is. `__all__` is the whole public surface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vision_decode.errors import DeadlineExceeded, InvalidRequest, Unavailable, VisionDecodeError
+from vision_decode.results import Box, Detections, Extraction, Point, Points, Text
+
+if TYPE_CHECKING:
+    from vision_decode.api import Engine
+    from vision_decode.async_client import AsyncClient
+    from vision_decode.client import Client
+    from vision_decode.images import RawFrame
+
+__all__ = [
+    "AsyncClient",
+    "Box",
+    "Client",
+    "DeadlineExceeded",
+    "Detections",
+    "Engine",
+    "Extraction",
+    "InvalidRequest",
+    "Point",
+    "Points",
+    "RawFrame",
+    "Text",
+    "Unavailable",
+    "VisionDecodeError",
+]
+
+# Loaded on first use, so that a client needs no torch and `--help` is instant.
+_MODULES = {"Engine": "api", "Client": "client", "AsyncClient": "async_client", "RawFrame": "images"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

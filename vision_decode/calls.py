@@ -1,0 +1,112 @@
+"""The five tasks as methods, written once for `Engine` and `Client`."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from vision_decode.images import ImageInput
+from vision_decode.requests import Caption, Extract, Locate, Query, Request, Sampling, Task, checked_timeout
+from vision_decode.results import Detections, Extraction, Points, Result, Text
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Roi = Sequence[float] | Sequence[Sequence[float]]
+
+
+class Calls(ABC):
+    @abstractmethod
+    def run(self, request: Request, timeout: float | None = None) -> Result:
+        """Answers one request. Internal: programs call the methods below."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def detect(
+        self,
+        image: ImageInput,
+        phrases: str | Sequence[str],
+        max_objects: int = 50,
+        threshold: float | None = None,
+        roi: Roi | None = None,
+        min_size: Sequence[float] | None = None,
+        max_size: Sequence[float] | None = None,
+        distinct: bool = True,
+        *,
+        timeout: float | None = None,
+    ) -> Detections:
+        """A box around each object that a phrase names, phrase by phrase."""
+        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct)
+        return cast(Detections, self._ask(image, Locate(*options), timeout))
+
+    def point(
+        self,
+        image: ImageInput,
+        phrases: str | Sequence[str],
+        max_objects: int = 50,
+        threshold: float | None = None,
+        roi: Roi | None = None,
+        distinct: bool = True,
+        *,
+        timeout: float | None = None,
+    ) -> Points:
+        """A point on each object that a phrase names."""
+        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct)
+        return cast(Points, self._ask(image, Locate(*options), timeout))
+
+    def query(
+        self,
+        image: ImageInput,
+        question: str,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Text:
+        """The answer to a question about the image."""
+        return cast(Text, self._ask(image, Query(question, Sampling(max_tokens, temperature, top_p, seed)), timeout))
+
+    def caption(
+        self,
+        image: ImageInput,
+        length: str = "normal",
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Text:
+        """A description of the image: `short`, `normal` or `long`."""
+        return cast(Text, self._ask(image, Caption(length, Sampling(max_tokens, temperature, top_p, seed)), timeout))
+
+    def extract(
+        self,
+        image: ImageInput,
+        output_type: Any,
+        prompt: str = "Describe it.",
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Extraction:
+        """A value of `output_type`: a JSON Schema, Pydantic model, `Literal`, `Enum` or outlines term."""
+        from vision_decode.output_types import describe, instantiate
+
+        task = Extract(describe(output_type), prompt, Sampling(max_tokens, temperature, top_p, seed))
+        found = cast(Extraction, self._ask(image, task, timeout))
+        return dataclasses.replace(found, value=instantiate(output_type, found.value)) if found.has_value else found
+
+    def _ask(self, image: ImageInput, task: Task, timeout: float | None) -> Result:
+        return self.run(Request(image, task), checked_timeout(timeout))

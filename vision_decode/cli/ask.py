@@ -1,0 +1,159 @@
+"""`detect`, `point`, `query` and `caption`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vision_decode.cli import options
+from vision_decode.errors import InvalidRequest, VisionDecodeError
+from vision_decode.records import to_record
+from vision_decode.results import Box, Detections, Point, Points, Result, Text
+
+if TYPE_CHECKING:
+    from vision_decode.requests import Task
+
+_IN_FLIGHT = 4  # enough to read the next images while the model works
+
+
+def register(commands: options.Commands) -> None:
+    for name, summary in (("detect", "find a box around each object"), ("point", "find a point on each object")):
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.add_argument("images", nargs="+", metavar="IMAGE")
+        parser.add_argument(
+            "--object", dest="phrases", action="extend", nargs="+", required=True, metavar="PHRASE", help="what to find"
+        )
+        parser.add_argument("--draw", type=Path, metavar="OUT", help="a picture to write; a folder for several images")
+        options.add_region_flags(parser, sized=name == "detect")
+        parser.set_defaults(run=_locate, sized=name == "detect")
+        _add_shared_flags(parser)
+
+    parser = commands.add_parser("query", help="answer a question about an image")
+    parser.add_argument("images", nargs=1, metavar="IMAGE")
+    parser.add_argument("question", metavar="QUESTION")
+    options.add_sampling_flags(parser)
+    parser.set_defaults(run=_write)
+    _add_shared_flags(parser)
+
+    parser = commands.add_parser("caption", help="describe an image")
+    parser.add_argument("images", nargs="+", metavar="IMAGE")
+    parser.add_argument("--length", default="normal", help="short, normal (default) or long")
+    options.add_sampling_flags(parser)
+    parser.set_defaults(run=_write, question=None)
+    _add_shared_flags(parser)
+
+
+def answer_each(arguments: argparse.Namespace, task: "Task", show: Callable[[str, Result], None]) -> int:
+    """Asks about each of `arguments.images`, in order. One that fails is reported and the rest go on."""
+    status = 0
+    for image, outcome in _outcomes(arguments, task):
+        try:
+            show(image, outcome())
+        except VisionDecodeError as error:
+            status = max(status, options.report(error))
+    return status
+
+
+def _outcomes(arguments: argparse.Namespace, task: "Task") -> Iterator[tuple[str, Callable[[], Result]]]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from vision_decode import images
+    from vision_decode.requests import Request, checked_timeout
+
+    timeout = checked_timeout(arguments.timeout)
+    if len(arguments.images) == 1:  # a bad image should not cost the wait for a model
+        images.decode(images.read_source(arguments.images[0]), side=64, max_pixels=_max_pixels(arguments))
+    pool = ThreadPoolExecutor(_IN_FLIGHT)
+    try:
+        with options.open_calls(arguments) as calls:
+            answers = [pool.submit(calls.run, Request(image, task), timeout) for image in arguments.images]
+            for image, answer in zip(arguments.images, answers, strict=True):
+                yield image, answer.result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one line of JSON for each image")
+    options.add_model_flags(parser)
+
+
+def _locate(arguments: argparse.Namespace) -> int:
+    from vision_decode.requests import Locate
+
+    task = Locate(arguments.phrases, arguments.sized, **options.region_options(arguments))
+    drawings = _drawing_paths(arguments.images, arguments.draw) if arguments.draw else {}
+
+    def show(image: str, result: Result) -> None:
+        assert isinstance(result, Detections | Points)
+        found: list[Box | Point] = [*(result.objects if isinstance(result, Detections) else result.points)]
+        if arguments.json:
+            print(json.dumps(to_record(image, result)), flush=True)
+        else:
+            print(f"{image}: {len(found) or 'nothing'} found" + (", up to the limit" * (result.finish == "limit")))
+            for item in found:
+                values = item.corners if isinstance(item, Box) else (item.x, item.y)
+                print(f"  {item.score:.2f}  {' '.join(f'{value:.3f}' for value in values)}  {item.label}")
+        if drawings:
+            _draw(image, found, drawings[image], _max_pixels(arguments))
+
+    return answer_each(arguments, task, show)
+
+
+def _write(arguments: argparse.Namespace) -> int:
+    from vision_decode.requests import Caption, Query, Sampling
+
+    sampling = Sampling(**options.sampling_options(arguments))
+    task = Caption(arguments.length, sampling) if arguments.question is None else Query(arguments.question, sampling)
+
+    def show(image: str, result: Result) -> None:
+        assert isinstance(result, Text)
+        if arguments.json:
+            print(json.dumps(to_record(image, result)), flush=True)
+            return
+        print(f"{image}: {result.text}" if len(arguments.images) > 1 else result.text, flush=True)
+        if result.finish == "limit":
+            print("vision-decode: the answer was cut off; raise --max-tokens for more", file=sys.stderr)
+
+    return answer_each(arguments, task, show)
+
+
+def _max_pixels(arguments: argparse.Namespace) -> int:
+    from vision_decode.images import MAX_PIXELS
+
+    return int(arguments.max_pixels or MAX_PIXELS)
+
+
+def _drawing_paths(images: list[str], out: Path) -> dict[str, Path]:
+    from PIL import Image
+
+    is_picture = Image.registered_extensions().get(out.suffix.lower()) in Image.SAVE
+    paths: dict[str, Path] = {}
+    if len(images) == 1 and not out.is_dir():
+        if not is_picture:
+            raise InvalidRequest(f"--draw {out}: name a picture, such as boxes.png, or a folder that exists")
+        paths[images[0]] = out
+    elif is_picture and not out.is_dir():
+        raise InvalidRequest(f"--draw {out}: with several images, name a folder")
+    for image in images:
+        if image not in paths:
+            stem = Path(image).stem
+            names = (out / f"{stem}.boxes{f'-{number}' * (number > 1)}.png" for number in range(1, len(images) + 1))
+            paths[image] = next(name for name in names if name not in paths.values())
+    if clash := {path.resolve() for path in paths.values()} & {Path(image).resolve() for image in images}:
+        raise InvalidRequest(f"--draw would overwrite the input {clash.pop()}")
+    return paths
+
+
+def _draw(image: str, found: list[Box | Point], out: Path, max_pixels: int) -> None:
+    from vision_decode import images
+    from vision_decode.drawing import draw
+
+    picture = draw(images.decode(images.read_source(image), max_pixels=max_pixels).rgb, found)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        picture.save(out)
+    except (OSError, ValueError) as error:
+        raise InvalidRequest(f"cannot write {out}: {getattr(error, 'strerror', None) or error}") from None

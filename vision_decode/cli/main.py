@@ -1,0 +1,38 @@
+"""The `vision-decode` command. Each command's module imports what is heavy only when it runs."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from vision_decode.cli import ask, batch, evaluate, extract, serve, train, verify
+from vision_decode.cli.options import report
+from vision_decode.errors import InvalidRequest, VisionDecodeError
+
+# Each has `register(commands)`, whose parsers set `run`: a function from the arguments to an exit status.
+_COMMANDS = (ask, extract, serve, batch, evaluate, train, verify)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidRequest(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="vision-decode", description="Ask a vision-language model where something is.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        module.register(commands)
+    try:
+        arguments = parser.parse_args(argv)
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
+    except VisionDecodeError as error:
+        return report(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 141
+    except KeyboardInterrupt:
+        return 130

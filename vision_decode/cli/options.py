@@ -1,0 +1,110 @@
+"""Flags that several commands share, and what they open."""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from vision_decode.errors import InvalidRequest, VisionDecodeError
+
+if TYPE_CHECKING:
+    from vision_decode.api import Engine
+    from vision_decode.calls import Calls
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+
+_ENGINE_FLAGS = ("model", "device", "dtype", "pipelined", "head", "max_crops", "max_pixels")
+
+
+def add_model_flags(parser: argparse.ArgumentParser, *, server: bool = True) -> None:
+    """Each defaults to None, which leaves `Engine`'s own default."""
+    group = parser.add_argument_group("model")
+    group.add_argument("--model", help="smolvlm-256m (default), moondream2, a hub id or a folder")
+    group.add_argument("--device", help="auto (default), cpu, cuda or cuda:N")
+    group.add_argument("--dtype", help="auto (default), float32, bfloat16, float16 or int8")
+    group.add_argument("--pipelined", action=argparse.BooleanOptionalAction, help="overlap host and device (default)")
+    group.add_argument("--head", metavar="FILE", help="a region head made by `train`")
+    group.add_argument("--max-crops", type=int, metavar="N", help="cap on Moondream 2's crops of an image")
+    group.add_argument("--max-pixels", type=int, metavar="N", help="refuse larger images (default 100,000,000)")
+    if server:
+        group = parser.add_argument_group("server")
+        group.add_argument("--server", metavar="ADDRESS", help="ask this server instead of loading a model")
+        group.add_argument("--api-key", metavar="KEY", help="its key (default: $VISION_DECODE_API_KEY)")
+        group.add_argument("--tls", action="store_true", help="connect with TLS")
+        group.add_argument("--tls-ca", metavar="FILE", help="connect with TLS, trusting this certificate")
+        group.add_argument("--timeout", type=float, metavar="SECONDS", help="for each request, local ones too")
+
+
+def add_region_flags(parser: argparse.ArgumentParser, *, sized: bool = True) -> None:
+    group = parser.add_argument_group("limits (coordinates and sizes are fractions of the image)")
+    group.add_argument("--max-objects", type=int, metavar="N", help="for each phrase (default 50)")
+    group.add_argument("--threshold", type=float, metavar="SCORE", help="drop lower scores (default: the model's)")
+    group.add_argument(
+        "--roi", type=_numbers, nargs="+", metavar="N", help="where centres may lie: X0,Y0,X1,Y1 or a polygon X,Y X,Y …"
+    )
+    if sized:
+        group.add_argument("--min-size", type=_numbers, nargs="+", metavar="W,H")
+        group.add_argument("--max-size", type=_numbers, nargs="+", metavar="W,H")
+    group.add_argument("--distinct", action=argparse.BooleanOptionalAction, help="never repeat an object (default)")
+
+
+def add_sampling_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sampling")
+    group.add_argument("--max-tokens", type=int, metavar="N", help="default 256")
+    group.add_argument("--temperature", type=float, metavar="T", help="default 0, which is greedy")
+    group.add_argument("--top-p", type=float, metavar="P", help="default 1")
+    group.add_argument("--seed", type=int, metavar="N")
+
+
+def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _given(arguments, *_ENGINE_FLAGS)
+
+
+def region_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    options = _given(arguments, "max_objects", "threshold", "distinct")
+    for name, parts in _given(arguments, "roi", "min_size", "max_size").items():
+        options[name] = [number for part in parts for number in part]
+    roi = options.get("roi", [])
+    if len(roi) > 4:
+        options["roi"] = [roi[index : index + 2] for index in range(0, len(roi), 2)]
+    return options
+
+
+def sampling_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _given(arguments, "max_tokens", "temperature", "top_p", "seed")
+
+
+def open_engine(arguments: argparse.Namespace) -> "Engine":
+    from vision_decode.api import Engine
+
+    return Engine(**engine_options(arguments))
+
+
+def open_calls(arguments: argparse.Namespace) -> "Calls":
+    """A client if `--server` was given, else an engine."""
+    if not arguments.server:
+        return open_engine(arguments)
+    if given := engine_options(arguments):
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise InvalidRequest(f"{flag} cannot be used with --server: give it to `vision-decode serve`")
+    from vision_decode.client import Client
+
+    key = arguments.api_key or os.environ.get("VISION_DECODE_API_KEY")
+    return Client(arguments.server, api_key=key, tls=arguments.tls, tls_ca=arguments.tls_ca)
+
+
+def report(error: VisionDecodeError) -> int:
+    """Prints one line, and returns the exit status: 2 for the caller's fault, else 1."""
+    print("vision-decode:", " ".join(str(error).splitlines()), file=sys.stderr)
+    return 2 if isinstance(error, InvalidRequest) else 1
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.replace(",", " ").replace(";", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not numbers with commas between them") from None

@@ -1,0 +1,5 @@
+from vision_decode.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

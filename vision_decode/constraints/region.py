@@ -1,0 +1,130 @@
+"""The X, Y, SIZE machine. Masks keep each value legal; the commit keeps each object legal.
+
+A mask can force a wrong answer, so an object's score is the model's belief in it as emitted:
+the belief that there is one, times the share that each mask left. A forced object scores low
+and is dropped.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from vision_decode.limits import Limits
+from vision_decode.requests import Locate
+from vision_decode.results import Box, Finish, Point
+from vision_decode.tokens import CENTRES, SIZES, Kind, Sample
+
+REPEAT_IOU = 0.7
+REPEAT_DISTANCE = 0.005  # between points, as a fraction of the image
+MAX_REPEATS_IN_A_ROW = 3
+SPARE_ATTEMPTS = 16
+
+
+class RegionConstraint:
+    def __init__(
+        self,
+        phrase: str,
+        task: Locate,
+        limits: Limits,
+        *,
+        threshold: float,
+        stop_below: float,
+        emit: Callable[[Box | Point], None],
+    ) -> None:
+        self._phrase, self._task, self._limits = phrase, task, limits
+        self._threshold, self._stop_below, self._emit = threshold, stop_below, emit
+        self._cycle = (Kind.X, Kind.Y, Kind.SIZE) if task.sized else (Kind.X, Kind.Y)
+        self._partial: list[Sample] = []
+        self._taken: defaultdict[int, list[int]] = defaultdict(list)  # the y bins of kept objects, by x bin
+        self._repeats = 0
+        self.found: list[Any] = []  # boxes or points
+        possible = self._open_columns().any() and limits.sizes.any(axis=1).all()
+        self.finish: Finish | None = None if possible else "stop"
+
+    @property
+    def budget(self) -> int:
+        """Tokens. A dropped object does not count towards `max_objects`, so attempts have a cap of their own."""
+        return len(self._cycle) * (2 * self._task.max_objects + SPARE_ATTEMPTS)
+
+    def kind_at(self, position: int) -> Kind:
+        return self._cycle[position % len(self._cycle)]
+
+    def fill_mask(self, mask: NDArray[Any]) -> None:
+        kind = self._cycle[len(self._partial)]
+        if kind == Kind.X:
+            mask[0] = self._open_columns()
+        elif kind == Kind.Y:
+            x = self._partial[0].token.a
+            mask[0] = self._limits.centres[x]
+            mask[0, self._taken.get(x, [])] = False
+        else:
+            mask[:] = self._limits.sizes
+
+    def commit(self, sample: Sample) -> Sequence[int]:
+        if not self._partial and sample.proceed <= self._stop_below:
+            self.finish = "stop"
+            return ()
+        self._partial.append(sample)
+        if len(self._partial) == len(self._cycle):
+            self._judge(self._partial)
+            self._partial = []
+        return ()
+
+    def exhaust(self) -> None:
+        self.finish = "limit"
+
+    def _open_columns(self) -> NDArray[Any]:
+        """An x is legal only while some y is."""
+        columns = self._limits.columns > 0
+        for x, ys in self._taken.items():
+            columns[x] = self._limits.columns[x] > len(ys)
+        return columns
+
+    def _judge(self, samples: list[Sample]) -> None:
+        found = self._decode(samples)
+        if self._task.distinct and any(_repeats(found, earlier) for earlier in self.found):
+            self._repeats += 1
+            if self._repeats >= MAX_REPEATS_IN_A_ROW:
+                self.finish = "stop"
+            return
+        self._repeats = 0
+        if found.score < self._threshold or not self._within_limits(found):
+            return
+        self.found.append(found)
+        self._emit(found)
+        if self._task.distinct:
+            self._taken[samples[0].token.a].append(samples[1].token.a)
+        if len(self.found) == self._task.max_objects:
+            self.finish = "limit"
+        elif not self._open_columns().any():
+            self.finish = "stop"
+
+    def _decode(self, samples: list[Sample]) -> Box | Point:
+        score = min(1.0, samples[0].proceed * math.prod(sample.mass for sample in samples))
+        x, y = (float(CENTRES[sample.token.a]) for sample in samples[:2])
+        if not self._task.sized:
+            return Point(self._phrase, score, x, y)
+        half_width, half_height = (float(SIZES[size]) / 2 for size in samples[2].token[1:])
+        corners = (x - half_width, y - half_height, x + half_width, y + half_height)
+        return Box(self._phrase, score, *(min(max(value, 0.0), 1.0) for value in corners))
+
+    def _within_limits(self, found: Box | Point) -> bool:
+        """Clipping moves a box's centre and shrinks it, so what the masks allowed is checked again."""
+        if isinstance(found, Point):
+            return True
+        centre = (found.x_min + found.x_max) / 2, (found.y_min + found.y_max) / 2
+        size = found.x_max - found.x_min, found.y_max - found.y_min
+        return self._limits.holds_centre(*centre) and self._limits.holds_size(*size)
+
+
+def _repeats(a: Any, b: Any) -> bool:
+    if isinstance(a, Point):
+        return math.hypot(a.x - b.x, a.y - b.y) < REPEAT_DISTANCE
+    shared = max(0.0, min(a.x_max, b.x_max) - max(a.x_min, b.x_min)) * max(
+        0.0, min(a.y_max, b.y_max) - max(a.y_min, b.y_min)
+    )
+    areas = sum((box.x_max - box.x_min) * (box.y_max - box.y_min) for box in (a, b))
+    return bool(shared > REPEAT_IOU * (areas - shared))

@@ -1,0 +1,61 @@
+"""Free text: any token but the banned ones, until the end token."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+from vision_decode.results import Finish
+from vision_decode.tokens import Kind, Sample
+
+
+class TextConstraint:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        *,
+        end_id: int,
+        banned_ids: Sequence[int],
+        leading_space: bool,
+        emit: Callable[[str], None],
+    ) -> None:
+        self._tokenizer, self._end_id, self._banned_ids = tokenizer, end_id, banned_ids
+        self._leading_space, self._emit = leading_space, emit
+        self._stream = DecodeStream(skip_special_tokens=True)  # holds back a character until it is whole
+        self._decoded = 0  # characters
+        self.ids: list[int] = []
+        self.text = ""
+        self.finish: Finish | None = None
+
+    def kind_at(self, position: int) -> Kind:
+        return Kind.TEXT
+
+    def fill_mask(self, mask: NDArray[Any]) -> None:
+        for token in self._banned_ids:
+            mask.view(np.uint32)[token // 32] &= ~np.uint32(1 << token % 32)
+
+    def commit(self, sample: Sample) -> Sequence[int]:
+        if sample.token.a == self._end_id:
+            self._end("stop")
+        else:
+            self.ids.append(sample.token.a)
+            self._add(self._stream.step(self._tokenizer, sample.token.a) or "")
+        return ()
+
+    def exhaust(self) -> None:
+        self._end("limit")
+
+    def _end(self, finish: Finish) -> None:
+        self._add(self._tokenizer.decode(self.ids)[self._decoded :])
+        self.finish = finish
+
+    def _add(self, chunk: str) -> None:
+        self._decoded += len(chunk)
+        if self._leading_space and not self.text:
+            chunk = chunk.lstrip()
+        if chunk:
+            self.text += chunk
+            self._emit(chunk)

@@ -1,0 +1,46 @@
+"""From the `dtype` option to the precision that a model runs in."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vision_decode.errors import InvalidRequest
+
+_FLOATS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a model's weights live, and the precision of its matrix products."""
+
+    device: torch.device
+    dtype: torch.dtype  # of activations going into a product, and of the KV cache
+    int8: bool = False  # the large products run in 8 bits instead
+
+    @property
+    def name(self) -> str:
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+
+    def exact(self, tensor: Tensor) -> Tensor:
+        """For norms and the residual stream, which lose too much in 16 bits."""
+        return tensor.to(self.device, torch.float32, copy=True)
+
+
+def choose_placement(device: torch.device, dtype: str) -> Placement:
+    if dtype in _FLOATS:
+        return Placement(device, _FLOATS[dtype])
+    if dtype == "auto":
+        return Placement(device, _fastest_float(device))
+    if dtype != "int8":
+        raise InvalidRequest(f"unknown dtype {dtype!r}; use auto, float32, bfloat16, float16 or int8")
+    if device.type != "cpu":
+        raise InvalidRequest("dtype int8 runs on a CPU only; use auto on a GPU")
+    return Placement(device, _fastest_float(device), int8=True)
+
+
+def _fastest_float(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    # Without its own instructions bfloat16 is emulated, at a third of float32's speed or less.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,99 @@
+"""The order of a tick, which is what lets the host work while the device does.
+
+    device  │ forward t │ sample t │ forward t+1 ················│ sample t+1 │ forward t+2
+    host                           │ commit t │ mask for t+1 │───┘            │ commit t+1
+
+Invariants, each with a test of the same name:
+
+1. at most two steps are uncommitted
+2. a slot is reused only after its step is committed
+3. a mask is built only after the commit that it depends on
+4. a zombie keeps its kv until its step commits
+5. a finished constraint is never fed
+6. a length stop makes no zombie
+7. one request's error spares the batch
+"""
+
+import logging
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from vision_decode.engine.scheduler import Scheduler
+from vision_decode.engine.step import Step
+
+if TYPE_CHECKING:
+    from vision_decode.engine.runner import Runner
+
+_log = logging.getLogger(__name__)
+
+COUNTERS = ("steps", "rows", "tokens_fed", "overlapped_commits", "zombie_rows", "abandoned_steps", "encode_stages")
+
+
+class Pipeline:
+    def __init__(self, scheduler: Scheduler, runner: "Runner", *, pipelined: bool) -> None:
+        self._scheduler, self._runner, self._pipelined = scheduler, runner, pipelined
+        self._uncommitted: Step | None = None
+        self._next_slot = 0
+        self.counts = Counter(dict.fromkeys(COUNTERS, 0))
+
+    def tick(self) -> bool:
+        """False if there was nothing to do."""
+        previous, step = self._uncommitted, self._scheduler.next_step()
+        if step:
+            self._forward(step, previous)  # needs only the device's copy of the last token
+        if previous:
+            self._commit(previous, step)  # runs while that forward does
+        if step:
+            self._sample(step)  # the masks now know the committed token
+        self._uncommitted = step
+        if step and not self._pipelined:
+            self._commit(step, None)
+            self._uncommitted = None
+        return bool(step or previous)
+
+    def _forward(self, step: Step, previous: Step | None) -> None:
+        step.slot, self._next_slot = self._next_slot, 1 - self._next_slot
+        self._runner.forward(step, previous)
+        self._runner.encode(step)
+
+    def _sample(self, step: Step) -> None:
+        for row in step.rows:
+            row.sampled = row.wanted
+        self.counts["zombie_rows"] += sum(not row.sequence.alive for row in step.rows)
+        self.counts["encode_stages"] += step.stage is not None
+        if step.rows and (step.abandoned or not any(row.sampled for row in step.rows)):
+            step.abandoned = True
+            step.rewind()
+            self.counts["abandoned_steps"] += 1
+        elif step.rows:
+            self.counts.update(steps=1, rows=len(step.rows), tokens_fed=sum(r.end - r.start for r in step.rows))
+        self._runner.sample(step)
+
+    def _commit(self, step: Step, following: Step | None) -> None:
+        assert step.fence
+        step.fence.wait()
+        self.counts["overlapped_commits"] += bool(step.rows and following and following.rows)
+        if step.prefix and step.prefix.error:
+            self._scheduler.fail_image(step.prefix, step.prefix.error)
+        if step.error:
+            self._isolate(step)
+        if following and (step.error or (step.prefix and step.prefix.error)):
+            following.abandoned = True
+        for row in step.rows:
+            sequence = row.sequence
+            if row.sampled and sequence.alive:
+                sequence.alone = False
+                try:
+                    sequence.commit(self._runner.result(step, row))
+                except Exception as error:
+                    sequence.group.end(error)
+        self._scheduler.release(step)
+
+    def _isolate(self, step: Step) -> None:
+        """The forward pass failed and does not say for whom, so each of its rows runs again alone."""
+        _log.warning("a step of %d rows failed: %r", len(step.rows), step.error)
+        step.rewind()
+        for row in step.rows:
+            row.sequence.alone = True
+        if len(step.rows) == 1:
+            step.rows[0].sequence.group.end(step.error)

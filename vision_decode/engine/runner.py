@@ -1,0 +1,192 @@
+"""Turns steps into work on the device. Nothing here waits."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from vision_decode.device.base import Device
+from vision_decode.engine.sampling import choose, uniform, unpack_mask
+from vision_decode.engine.scheduler import STEP_TOKENS
+from vision_decode.engine.slot import Slot
+from vision_decode.engine.step import Step, StepRow
+from vision_decode.errors import VisionDecodeError
+from vision_decode.kv.attention import PagedAttention, prefix_attention
+from vision_decode.kv.pages import KVStore, cells_of
+from vision_decode.kv.prefixes import Prefix
+from vision_decode.models.base import Batch, Model, Row
+from vision_decode.tokens import Kind, Sample, Token
+
+
+class _Abandoned(Exception):
+    pass
+
+
+class Runner:
+    def __init__(self, model: Model, device: Device, store: KVStore, max_rows: int) -> None:
+        self._model, self._device, self._store = model, device, store
+        context = model.info.context
+        tokens = STEP_TOKENS + context + max_rows
+        self._slots = [
+            Slot(device, rows=max_rows, tokens=tokens, context=context, vocabulary=model.vocabulary.size)
+            for _ in range(2)
+        ]
+
+    def plan_encoding(self, prefix: Prefix, pixels: object) -> None:
+        info = self._model.info
+        cells = torch.from_numpy(cells_of(prefix.pages, info.prefix_length))
+        encoding = self._model.encode(pixels, prefix_attention(self._store, cells, causal=info.prefix_causal))
+        prefix.state = encoding.state
+        prefix.stages.extend(encoding.stages)
+
+    def forward(self, step: Step, previous: Step | None) -> None:
+        """`previous` is the uncommitted step, whose samples the device holds."""
+        if step.rows:
+            self._launch_rows(step, previous)
+
+    def sample(self, step: Step) -> None:
+        """Builds the masks from the constraints as they stand now, and launches the sampling."""
+        slot = self._slots[step.slot]
+        copies = []
+        if step.rows and not step.abandoned:
+            self._launch_sampling(step, slot)
+            copies = [slot.samples.down(len(step.rows)), slot.beliefs.down(len(step.rows))]
+        step.fence = self._device.download(copies)
+
+    def encode(self, step: Step) -> None:
+        """Launches the step's stage of an image."""
+        prefix, stage = step.prefix, step.stage
+        if prefix is None or stage is None:
+            return
+
+        def work() -> None:
+            try:
+                if prefix.error is None:
+                    stage()
+            except Exception as error:
+                prefix.error = error
+
+        self._device.launch(work)
+
+    def result(self, step: Step, row: StepRow) -> Sample:
+        """Valid once the step's fence has passed."""
+        slot = self._slots[step.slot]
+        mass, proceed = slot.beliefs.array[row.output].tolist()
+        if math.isnan(mass) or math.isnan(proceed):
+            raise VisionDecodeError("the model gave no legal token: its logits are not finite, or all were masked")
+        return Sample(Token(row.kind, *slot.samples.array[row.output].tolist()), mass, proceed)
+
+    def _launch_rows(self, step: Step, previous: Step | None) -> None:
+        slot, earlier = self._slots[step.slot], self._slots[1 - step.slot]
+        rows, text_rows = self._fill_inputs(step, slot, previous)
+        spans = self._fill_table(step, slot)
+        token_count, decoded = rows[-1].start + rows[-1].count, sum(count for count, _ in spans)
+        longest = max((length for _, length in spans), default=0)
+        prefixes = {row.sequence.prefix for row in step.rows}
+
+        def forward() -> None:
+            # After a failure the inputs are garbage. The host will abandon this step when it learns of it.
+            if step.abandoned or (previous and previous.error):
+                raise _Abandoned
+            if any(prefix and prefix.error for prefix in prefixes):
+                raise _Abandoned
+            inputs = slot.inputs.device[:token_count]
+            source, positions, cells = inputs[:, 3:].unbind(1)
+            values = torch.where(source[:, None] >= 0, earlier.samples.device[source.clamp(min=0)], inputs[:, 1:3])
+            table = slot.table.device[: len(spans) * longest].view(len(spans), longest)
+            attention = PagedAttention(self._store, spans, table, positions, cells[:decoded])
+
+            def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+                if step.abandoned:
+                    raise _Abandoned
+                return attention(layer, q, k, v)
+
+            tokens, ends = torch.cat([inputs[:, :1], values], dim=1), slot.ends.device[: len(rows)]
+            batch = Batch(rows, tokens, positions, decoded, attend, ends[:text_rows], ends[text_rows:])
+            step.logits = self._model.forward(batch)
+
+        def work() -> None:
+            try:
+                forward()
+            except _Abandoned:
+                pass
+            except Exception as error:
+                step.error = error
+
+        self._device.upload([slot.inputs.up(token_count), slot.table.up(len(spans) * longest), slot.ends.up(len(rows))])
+        self._device.launch(work)
+
+    def _fill_inputs(self, step: Step, slot: Slot, previous: Step | None) -> tuple[list[Row], int]:
+        """Also numbers the rows' outputs. Returns the rows as a model sees them, and how many are text."""
+        for output, row in enumerate(sorted(step.rows, key=lambda row: row.kind != Kind.TEXT)):
+            row.output = output
+        sources = {row.sequence: row for row in previous.rows} if previous else {}
+        offset = self._model.info.prefix_length
+        rows: list[Row] = []
+        inputs: list[tuple[int, ...]] = []
+        for row in step.rows:
+            sequence = row.sequence
+            assert sequence.prefix
+            state, count = sequence.spec.prompt.state, row.end - row.start
+            rows.append(Row(row.kind, len(inputs), count, row.start == 0, state, sequence.prefix.state))
+            for index in range(row.start, row.end):
+                source = sources[sequence] if row.on_device else None
+                token = (source.kind, 0, 0, source.output) if source else (*sequence.tokens[index], -1)
+                inputs.append((*token, offset + index, sequence.cells[offset + index] if row.decoded else 0))
+            slot.ends.array[row.output] = len(inputs) - 1
+        slot.inputs.array[: len(inputs)] = inputs
+        return rows, sum(row.kind == Kind.TEXT for row in rows)
+
+    def _fill_table(self, step: Step, slot: Slot) -> list[tuple[int, int]]:
+        decoded = [row for row in step.rows if row.decoded]
+        spans = [(row.end - row.start, self._model.info.prefix_length + row.end) for row in decoded]
+        longest = max((length for _, length in spans), default=0)
+        table = slot.table.array[: len(spans) * longest].reshape(len(spans), longest)
+        for cells, row, (_, length) in zip(table, decoded, spans, strict=True):
+            cells[:length] = row.sequence.cells[:length]
+            cells[length:] = cells[0]
+        return spans
+
+    def _launch_sampling(self, step: Step, slot: Slot) -> None:
+        text_rows = sum(row.kind == Kind.TEXT for row in step.rows)
+        region_rows = len(step.rows) - text_rows
+        text_masks, region_masks = slot.text_masks.array[:text_rows], slot.region_masks.array[:region_rows]
+        text_masks[:], region_masks[:], slot.draws.array[:text_rows] = -1, True, 0
+        for row in step.rows:
+            if not row.sampled:
+                continue
+            sequence, spec = row.sequence, row.sequence.spec
+            is_text = row.kind == Kind.TEXT
+            try:
+                spec.constraint.fill_mask(text_masks[row.output] if is_text else region_masks[row.output - text_rows])
+            except Exception as error:
+                sequence.group.end(error)
+            if is_text and spec.temperature:
+                slot.draws.array[row.output] = spec.temperature, spec.top_p, uniform(spec.seed, sequence.output_length)
+        masked = text_rows if (text_masks != -1).any() else 0
+        drawn = text_rows if slot.draws.array[:text_rows, 0].any() else 0
+
+        def sample() -> None:
+            logits, samples, beliefs = step.logits, slot.samples.device, slot.beliefs.device
+            step.logits = None
+            if logits is None:
+                return
+            if logits.text is not None:
+                legal = unpack_mask(slot.text_masks.device[:masked], logits.text.shape[1]) if masked else None
+                chosen, mass = choose(logits.text, legal, slot.draws.device[:drawn] if drawn else None)
+                samples[:text_rows, 0], beliefs[:text_rows, 0] = chosen, mass
+                samples[:text_rows, 1].zero_()
+                beliefs[:text_rows, 1].zero_()
+            if logits.region is not None and logits.proceed is not None:
+                region = slice(text_rows, text_rows + region_rows)
+                samples[region], mass = choose(logits.region, slot.region_masks.device[:region_rows])
+                beliefs[region, 0], beliefs[region, 1] = mass.prod(-1), logits.proceed.float().sigmoid()
+
+        def work() -> None:
+            try:
+                sample()
+            except Exception as error:
+                step.error = error
+
+        self._device.upload([slot.text_masks.up(masked), slot.region_masks.up(region_rows), slot.draws.up(drawn)])
+        self._device.launch(work)

@@ -1,0 +1,42 @@
+"""From logits and masks to tokens, on the device and with no read by the host."""
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+
+def uniform(seed: int, position: int) -> float:
+    """Keyed by the output position, so that neither the batch nor a discarded sample changes a draw."""
+    digest = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=3).digest()
+    return int.from_bytes(digest, "big") / 2**24
+
+
+def unpack_mask(words: Tensor, size: int) -> Tensor:
+    bits = torch.arange(32, dtype=torch.int32, device=words.device)
+    return ((words[:, :, None] >> bits) & 1).flatten(1)[:, :size].bool()
+
+
+def choose(logits: Tensor, legal: Tensor | None, draws: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The chosen index along the last axis, and the share of belief that was legal.
+
+    The share is NaN if nothing could be chosen, so that index 0 is not mistaken for a choice.
+    `draws` is [rows, 3]: temperature, top_p and a uniform number. Without it the choice is greedy.
+    """
+    logits = logits.float()
+    masked = logits if legal is None else logits.masked_fill(~legal, -torch.inf)
+    best, chosen = masked.max(-1)
+    mass = torch.ones_like(best) if legal is None else (masked.logsumexp(-1) - logits.logsumexp(-1)).exp()
+    if draws is not None:
+        chosen = torch.where(draws[:, 0] > 0, _nucleus(masked - best[:, None], draws), chosen)
+    return chosen, mass.where(best.isfinite(), torch.nan)
+
+
+def _nucleus(logits: Tensor, draws: Tensor) -> Tensor:
+    temperature, top_p, drawn = draws[:, :, None].unbind(1)
+    ranked, order = (logits / temperature.clamp(min=1e-6)).softmax(-1).sort(dim=-1, descending=True, stable=True)
+    total = ranked.cumsum(-1)
+    kept = (((total - ranked) <= top_p) & (ranked > 0)).sum(-1, keepdim=True)
+    last = (kept - 1).clamp(min=0)
+    rank = (total <= drawn * total.gather(-1, last)).sum(-1, keepdim=True)
+    return order.gather(-1, torch.minimum(rank, last))[:, 0]

@@ -1,0 +1,90 @@
+"""One prompt being answered, and the group of them that a request waits for."""
+
+import contextlib
+import secrets
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vision_decode.constraints.base import Constraint
+from vision_decode.kv.prefixes import Prefix
+from vision_decode.models.base import Prompt
+from vision_decode.tokens import Kind, Sample, Token
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a task asks the engine to decode."""
+
+    prompt: Prompt
+    constraint: Constraint
+    budget: int  # output tokens, forced ones included; the context may allow fewer
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = field(default_factory=lambda: secrets.randbits(63))
+
+
+@dataclass(eq=False)
+class Group:
+    """Sequences about one image. Cancelling `future` cancels them all, and one's failure ends the others."""
+
+    image_key: bytes
+    pixels: object
+    urgent: bool
+    unfinished: int
+    future: Future[None] = field(default_factory=Future)
+    ended: bool = False  # the loop's view of `future`, which changes only between the loop's own actions
+
+    def end(self, error: BaseException | None = None) -> None:
+        self.ended = True
+        with contextlib.suppress(InvalidStateError):  # cancelled, or ended before
+            self.future.set_exception(error) if error else self.future.set_result(None)
+
+
+class Sequence:
+    """`tokens` is what the host knows; `fed` counts what has been launched, the token in flight included."""
+
+    def __init__(self, spec: Spec, group: Group, budget: int) -> None:
+        self.spec, self.group, self.budget = spec, group, budget
+        self.tokens = [Token(Kind.TEXT, token) for token in spec.prompt.ids]
+        self.fed = 0
+        self.steps_in_flight = 0
+        self.alone = False  # it was in a step that failed, and must show that it was not the cause
+        self.prefix: Prefix | None = None
+        self.pages: list[int] = []
+        self.cells: NDArray[np.int64] = np.empty(0, np.int64)  # of every position, the prefix's first
+
+    @property
+    def alive(self) -> bool:
+        return self.spec.constraint.finish is None and not self.group.ended
+
+    @property
+    def kv_tokens(self) -> int:
+        return len(self.spec.prompt.ids) + (self.budget if self.spec.prompt.decodes_output else 0)
+
+    @property
+    def output_length(self) -> int:
+        return len(self.tokens) - len(self.spec.prompt.ids)
+
+    @property
+    def awaits_token(self) -> bool:
+        """Its next input is being sampled, and only the device has it."""
+        return self.fed == len(self.tokens)
+
+    @property
+    def may_step(self) -> bool:
+        """The token in flight counts against the budget, so that a length stop makes no zombie."""
+        return self.alive and self.output_length + self.awaits_token < self.budget
+
+    def commit(self, sample: Sample) -> None:
+        constraint = self.spec.constraint
+        self.tokens.append(sample.token)
+        self.tokens += [Token(Kind.TEXT, token) for token in constraint.commit(sample)]
+        if constraint.finish is None and self.output_length >= self.budget:
+            constraint.exhaust()
+        if constraint.finish is not None:
+            self.group.unfinished -= 1
+            if not self.group.unfinished:
+                self.group.end()

@@ -1,0 +1,38 @@
+"""The buffers of one step. Two slots alternate, so the host fills one while the device reads the other."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vision_decode.device.base import Device
+from vision_decode.tokens import BINS
+
+
+class Mirror:
+    """A device buffer and its twin on the host. The host touches only `array`, which needs no torch call."""
+
+    def __init__(self, device: Device, shape: Sequence[int], dtype: torch.dtype) -> None:
+        self.host = device.host_buffer(shape, dtype)
+        self.array = self.host.numpy()
+        self.device = torch.zeros(*shape, dtype=dtype, device=device.torch_device)
+
+    def up(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.device[:count], self.host[:count]
+
+    def down(self, count: int) -> tuple[Tensor, Tensor]:
+        return self.host[:count], self.device[:count]
+
+
+class Slot:
+    def __init__(self, device: Device, *, rows: int, tokens: int, context: int, vocabulary: int) -> None:
+        # Each input token: kind, a, b, its row in the previous step's samples or -1, position, KV cell.
+        self.inputs = Mirror(device, (tokens, 6), torch.int64)
+        self.table = Mirror(device, (rows * context,), torch.int64)  # [decoded rows, longest], flattened
+        # From here on text rows come first, then region rows.
+        self.ends = Mirror(device, (rows,), torch.int64)
+        self.text_masks = Mirror(device, (rows, -(-vocabulary // 32)), torch.int32)
+        self.region_masks = Mirror(device, (rows, 2, BINS), torch.bool)
+        self.draws = Mirror(device, (rows, 3), torch.float32)  # temperature, top_p, a uniform number
+        self.samples = Mirror(device, (rows, 2), torch.int64)  # a, b
+        self.beliefs = Mirror(device, (rows, 2), torch.float32)  # mass (NaN if nothing was legal), proceed

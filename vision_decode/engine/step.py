@@ -1,0 +1,48 @@
+"""One trip through the device: a forward pass, at most one stage of an image, and the sampling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vision_decode.device.base import Fence
+from vision_decode.engine.sequence import Sequence
+from vision_decode.kv.prefixes import Prefix
+from vision_decode.models.base import Logits
+from vision_decode.tokens import Kind
+
+
+@dataclass(eq=False)
+class StepRow:
+    sequence: Sequence
+    start: int  # it feeds the sequence's tokens from `start` up to `end`
+    end: int
+    kind: Kind  # of the token that it samples
+    on_device: bool  # its one input is the previous step's sample
+    sampled: bool = False  # its sample counts; decided once the previous step is committed
+    output: int = -1  # its place in the slot's masks and results
+
+    @property
+    def decoded(self) -> bool:
+        return self.start == 0 or self.sequence.spec.prompt.decodes_output
+
+    @property
+    def wanted(self) -> bool:
+        """False for a zombie, and when forced tokens have arrived behind its input."""
+        return self.sequence.alive and self.end == len(self.sequence.tokens)
+
+
+@dataclass(eq=False)
+class Step:
+    rows: list[StepRow] = field(default_factory=list)
+    prefix: Prefix | None = None
+    stage: Callable[[], None] | None = None  # of `prefix`
+    slot: int = -1
+    logits: Logits | None = None
+    fence: Fence | None = None
+    error: Exception | None = None  # set by the device
+    abandoned: bool = False  # set by the host: nothing in the forward pass is wanted
+
+    def rewind(self) -> None:
+        """Its tokens will be fed again. That is safe: they rewrite the same cells with the same values."""
+        for row in self.rows:
+            row.sequence.fed = min(row.sequence.fed, row.start)
+            row.sampled = False

@@ -1,0 +1,21 @@
+"""The errors that callers see, the same from `Engine` and `Client`."""
+
+
+class VisionDecodeError(Exception):
+    """Base of every error raised on purpose. Raised itself for a fault on our side."""
+
+
+class InvalidRequest(VisionDecodeError, ValueError):
+    """The caller's fault: sending the same request again cannot work."""
+
+
+class Unavailable(VisionDecodeError):
+    """The engine or server is overloaded, closed or out of reach: try again later."""
+
+
+class DeadlineExceeded(VisionDecodeError, TimeoutError):
+    """The request's `timeout` passed before its answer was ready."""
+
+
+class Cancelled(VisionDecodeError):
+    """The caller cancelled the request."""

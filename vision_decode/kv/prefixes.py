@@ -1,0 +1,68 @@
+"""Image prefixes: encoded once, shared by every sequence about that image, and kept while there is room."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vision_decode.kv.pages import KVStore
+
+
+@dataclass(eq=False)
+class Prefix:
+    key: bytes
+    pages: list[int]
+    state: object = None  # the model's own record of the image
+    stages: deque[Callable[[], None]] = field(default_factory=deque)  # encoding that is not launched yet
+    references: int = 0  # sequences, and steps that carry one of its stages
+    error: Exception | None = None
+
+
+class PrefixCache:
+    def __init__(self, store: KVStore, capacity: int) -> None:
+        self._store = store
+        self._capacity = capacity  # of unused prefixes
+        self._prefixes: dict[bytes, Prefix] = {}
+        self._unused: dict[bytes, Prefix] = {}  # least recently used first
+        self.unused_pages = 0
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._prefixes
+
+    def acquire(self, key: bytes, prefix_pages: int, own_pages: int) -> tuple[Prefix, list[int]] | None:
+        """The image's prefix, new if need be, with pages for one sequence. None if they do not both fit."""
+        prefix = self._prefixes.get(key)
+        needed = own_pages + (0 if prefix else prefix_pages)
+        if needed > self._store.free_pages + self.unused_pages - (prefix_pages if key in self._unused else 0):
+            return None
+        if key in self._unused:
+            self.unused_pages -= len(self._unused.pop(key).pages)
+        while self._store.free_pages < needed:
+            self._evict()
+        if prefix is None:
+            prefix = self._prefixes[key] = Prefix(key, self._store.allocate(prefix_pages))
+        prefix.references += 1
+        return prefix, self._store.allocate(own_pages)
+
+    def release(self, prefix: Prefix) -> None:
+        prefix.references -= 1
+        if prefix.references:
+            return
+        if prefix.stages or prefix.error:
+            self.forget(prefix)
+            self._store.free(prefix.pages)
+            return
+        self._unused[prefix.key] = prefix
+        self.unused_pages += len(prefix.pages)
+        if len(self._unused) > self._capacity:
+            self._evict()
+
+    def forget(self, prefix: Prefix) -> None:
+        """Later requests for the image start afresh."""
+        if self._prefixes.get(prefix.key) is prefix:
+            del self._prefixes[prefix.key]
+
+    def _evict(self) -> None:
+        prefix = self._unused.pop(next(iter(self._unused)))
+        self.unused_pages -= len(prefix.pages)
+        self.forget(prefix)
+        self._store.free(prefix.pages)

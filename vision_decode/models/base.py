@@ -1,0 +1,107 @@
+"""The seam between the engine and a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL import Image
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from vision_decode.kv.attention import Attend
+from vision_decode.kv.pages import KVShape
+from vision_decode.limits import Limits
+from vision_decode.tokens import Kind
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    default_threshold: float
+    context: int  # positions, the image's included
+    prefix_length: int  # positions that depend on the image alone
+    prefix_causal: bool
+    kv: KVShape
+    image_side: int | None  # detail beyond this many pixels a side is not used
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: Tokenizer  # text that spells a special token encodes as text
+    size: int  # of the text logits, which may exceed the tokenizer's
+    end_id: int
+    banned_ids: tuple[int, ...] = ()  # never part of an answer
+    leading_space: bool = False  # answers begin with a space that is not part of them
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What follows the image prefix."""
+
+    ids: Sequence[int]
+    state: object = None  # the model's own record of the sequence, given back in every row
+    stop_below: float = 0.5  # regions: the sequence ends when the belief in another object is no higher
+    decodes_output: bool = True  # false if output tokens skip the decoder, and so need no KV
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Work on an image, cut into stages that the device runs in order between decode steps."""
+
+    stages: Sequence[Callable[[], None]]
+    state: object = None
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: Kind  # of the token to be sampled next
+    start: int  # its tokens are batch.tokens[start : start + count]
+    count: int
+    opening: bool  # they begin with the prompt
+    state: object  # from its Prompt
+    image: object  # from its Encoding
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's input. The tensors are on the device, and their values must not be read on the host."""
+
+    rows: Sequence[Row]
+    tokens: Tensor  # [tokens, 3] as in Token
+    positions: Tensor  # [tokens]
+    decoded: int  # tokens[:decoded] go through the decoder, and `attend` takes exactly those
+    attend: Attend
+    text_ends: Tensor  # the index of the last token of each text row, in row order
+    region_ends: Tensor  # the same for the other rows
+
+
+@dataclass(frozen=True)
+class Logits:
+    text: Tensor | None = None  # [text rows, vocabulary]
+    region: Tensor | None = None  # [region rows, 2, BINS] x or y then unused; or width then height
+    proceed: Tensor | None = None  # [region rows] at X, the logit of another object against stopping
+
+
+class Model(Protocol):
+    """`forward` and an encoding's stages run on the device. The rest runs on callers' threads."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    def pixels(self, image: Image.Image) -> object:
+        """The image as `encode` takes it."""
+
+    def encode(self, pixels: object, attend: Attend) -> Encoding:
+        """Only plans the work, on the loop's thread. The last stage runs the prefix through `attend`."""
+
+    def query_prompt(self, question: str) -> Prompt: ...
+
+    def caption_prompt(self, length: str) -> Prompt: ...
+
+    def region_prompt(self, phrase: str, *, sized: bool, limits: Limits, threshold: float) -> Prompt: ...
+
+    def forward(self, batch: Batch) -> Logits:
+        """May be cut short inside `attend`, and may be given the same tokens again afterwards."""

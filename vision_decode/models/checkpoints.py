@@ -1,0 +1,29 @@
+"""Finding a model's files, on disk or on the hub."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from vision_decode.errors import InvalidRequest, Unavailable
+
+
+def fetch(repo: str, files: Sequence[str], revision: str | None = None) -> Path:
+    """The folder that holds those of `files` that the repo has. A warm cache needs no network."""
+    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+
+    try:
+        cached = [try_to_load_from_cache(repo, name, revision=revision) for name in files]
+        if isinstance(cached[0], str) and None not in cached:
+            return Path(cached[0]).parent
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=list(files)))
+    except errors.HFValidationError:
+        raise InvalidRequest(f"unknown model {repo!r}: it is not a folder or a hub id") from None
+    except Exception as error:
+        # The hub client wraps a refusal in the error that it uses for a lost connection.
+        refusal = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+        status = getattr(getattr(refusal, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            raise InvalidRequest(
+                f"the hub does not offer the model {repo!r} (HTTP {status}). Check the name, or pass a folder."
+            ) from error
+        cause = str(error).partition("\n")[0][:200]
+        raise Unavailable(f"cannot download the model {repo!r}: {cause}") from error

@@ -1,0 +1,53 @@
+"""From the `model` option to a loaded model."""
+
+import json
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from vision_decode.device.precision import Placement
+from vision_decode.errors import InvalidRequest
+from vision_decode.models.base import Model
+from vision_decode.models.checkpoints import fetch
+
+SHORT_NAMES = {"smolvlm-256m": "HuggingFaceTB/SmolVLM-256M-Instruct", "moondream2": "vikhyatk/moondream2"}
+
+# Each family's module has `load(source, placement, options)`, and fetches its own files.
+_FAMILIES = {"idefics3": "smolvlm", "moondream1": "moondream2"}  # by `model_type`
+_KNOWN_REPOS = {SHORT_NAMES["smolvlm-256m"]: "smolvlm", SHORT_NAMES["moondream2"]: "moondream2"}
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    head: Path | None = None  # SmolVLM: a region head other than the packaged one
+    max_crops: int | None = None  # Moondream 2: a cap on the crops of one image
+
+
+def load_model(name: str, placement: Placement, options: ModelOptions) -> Model:
+    source = locate_model(name)
+    family = _KNOWN_REPOS.get(source) if isinstance(source, str) else None
+    module = import_module(f"vision_decode.models.{family or _family(source)}.model")
+    model: Model = module.load(source, placement, options)
+    return model
+
+
+def locate_model(name: str) -> str | Path:
+    """A hub id, or a folder as a `Path`."""
+    if name in SHORT_NAMES:
+        return SHORT_NAMES[name]
+    if name and Path(name).is_dir():
+        return Path(name)
+    if name.count("/") != 1 or name.startswith(("/", ".", "~")) or Path(name).exists():
+        raise InvalidRequest(f"unknown model {name!r}; use {', '.join(SHORT_NAMES)}, a hub id or a folder")
+    return name
+
+
+def _family(source: str | Path) -> str:
+    file = (source if isinstance(source, Path) else fetch(source, ["config.json"])) / "config.json"
+    try:
+        model_type = json.loads(file.read_bytes())["model_type"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InvalidRequest(f"{source} is not a model: it has no config.json that names a model_type") from None
+    if str(model_type) not in _FAMILIES:
+        raise InvalidRequest(f"{source} is a {model_type!r} model; only SmolVLM and Moondream 2 are supported")
+    return _FAMILIES[model_type]

@@ -1,0 +1,97 @@
+"""The frozen SmolVLM, and what the region head reads from it. Serving and training share this code."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from vision_decode.device.precision import Placement
+from vision_decode.errors import InvalidRequest
+from vision_decode.kv.attention import Attend
+from vision_decode.models.checkpoints import fetch
+from vision_decode.models.smolvlm.decoder import Decoder
+from vision_decode.models.smolvlm.prompts import Prompts
+from vision_decode.models.smolvlm.vision import VisionTower
+
+_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "chat_template.json")
+
+MIN_LOG_ATTENTION = -12.0
+
+
+@dataclass(frozen=True)
+class ImageEvidence:
+    patches: Tensor  # [3, 1024, 768] the tower at three depths
+    tokens: Tensor  # [3, 64, 576] the image tokens at three depths of the decoder
+
+
+@dataclass(frozen=True)
+class PhraseEvidence:
+    attention: Tensor  # [phrases, 2 probes · layers · heads, 64] log weights over the image tokens
+    hidden: Tensor  # [phrases, 3, 576] the phrase's last token at three depths
+    embedding: Tensor  # [phrases, 576] the mean of its token embeddings
+    presence: Tensor  # [phrases] the logit of "Yes" less that of "No"
+
+
+class Backbone:
+    def __init__(self, source: str | Path, placement: Placement) -> None:
+        """`source` is a hub id or a folder."""
+        folder = source if isinstance(source, Path) else fetch(source, _FILES)
+        from transformers import AutoConfig, AutoTokenizer
+
+        try:
+            self.config = AutoConfig.from_pretrained(folder)
+            weights = load_file(folder / "model.safetensors")
+            self.tower = VisionTower(weights, self.config, placement)
+            self.decoder = Decoder(weights, self.config, placement)
+            self.prompts = Prompts(AutoTokenizer.from_pretrained(folder), self.tower.token_count)
+        except KeyError as error:
+            raise InvalidRequest(f"{source} is not a whole SmolVLM checkpoint: it lacks {error}") from error
+        except (OSError, ValueError, SafetensorError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InvalidRequest(f"cannot load the model {source}: {cause}") from error
+        # The connector changes with any training of the model, and is small enough to hash at each start.
+        connector = weights["model.connector.modality_projection.proj.weight"][:16].bfloat16().view(torch.int16)
+        self.identity = "sha256:" + hashlib.sha256(connector.numpy().tobytes()).hexdigest()
+        yes, no = self.decoder.output_rows([self.prompts.encode(word)[0] for word in (" Yes", " No")])
+        self._yes_less_no = yes - no
+        self._prefix = self.decoder.embed(torch.tensor(self.prompts.prefix, device=placement.device))
+        self._positions = torch.arange(len(self.prompts.prefix), device=placement.device)
+        layers = self.decoder.layer_count
+        self._depths = (layers // 2, layers * 3 // 4, layers - 1)
+
+    def prefill_image(self, patches: Sequence[Tensor], attend: Attend) -> tuple[ImageEvidence, Tensor]:
+        """Runs the shared prefix. Also returns the image tokens' keys, [layers, 64, kv heads, head]."""
+        span = slice(self.prompts.image_start, self.prompts.image_start + self.tower.token_count)
+        embedded = self._prefix.clone()
+        embedded[span] = self.tower.tokens(patches[-1])
+        _, probed = self.decoder.run(embedded, self._positions, attend, self._positions[span])
+        assert probed is not None
+        return ImageEvidence(_unit(torch.stack(list(patches))), self._at_depths(probed.hidden)), probed.keys
+
+    def phrase_evidence(
+        self, queries: Tensor, hidden: Tensor, image_keys: Tensor, words: Sequence[Tensor]
+    ) -> PhraseEvidence:
+        """For phrases about one image: two probes each, as `Probed` holds them, and their tokens' embeddings."""
+        decoder = self.decoder
+        grouped = queries.float().unflatten(2, (decoder.kv_heads, -1))
+        scores = torch.einsum("lpkgd,ltkd->plkgt", grouped, image_keys.float()) * decoder.head_size**-0.5
+        attention = scores.log_softmax(-1).clamp_(min=MIN_LOG_ATTENTION)
+        return PhraseEvidence(
+            attention=attention.reshape(len(words), -1, self.tower.token_count),
+            hidden=self._at_depths(hidden[:, 0::2]).transpose(0, 1),
+            embedding=_unit(torch.stack([word.mean(0) for word in words])),
+            presence=decoder.final_norm(hidden[-1, 1::2]) @ self._yes_less_no,
+        )
+
+    def _at_depths(self, hidden: Tensor) -> Tensor:
+        return _unit(torch.stack([hidden[depth] for depth in self._depths]))
+
+
+def _unit(x: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], eps=1e-6)

@@ -1,0 +1,240 @@
+"""The region head: from the frozen model's evidence to scored boxes.
+
+`scene` runs once an image and proposes boxes of no class. `score` runs once a phrase and rates
+each of them, from where the decoder attended, from likeness to what it attended to, and, for a
+name that the head was trained on, from a vector learned for that name.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vision_decode.models.smolvlm.backbone import ImageEvidence, PhraseEvidence
+
+_DEPTHS = 3
+_ATTENTION_CHANNELS = 16
+_PROTOTYPES = 4
+_LIKENESS_WIDTH = 32  # of each prototype
+_TRAIT_WIDTH = 24
+_SCORER_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class HeadShape:
+    names: tuple[str, ...]  # those that have a learned vector
+    patch_width: int = 768
+    text_width: int = 576
+    attention_maps: int = 540
+    grid: int = 32
+    token_grid: int = 8
+    width: int = 192
+    candidates: int = 400
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """A box for every cell of the fine grid, then of the half-size one."""
+
+    boxes: Tensor  # [cells, 4] corners, not clipped
+    objectness: Tensor  # [cells]
+    features: Tensor  # [cells, width]
+    content: Tensor  # [fine cells, width] the tower's features, less mixed with their neighbours'
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The likeliest proposals, with all that scoring needs from the image."""
+
+    boxes: Tensor  # [candidates, 4]
+    objectness: Tensor  # [candidates]
+    cells: Tensor  # [candidates] the fine cell that proposed each
+    inside: Tensor  # [candidates, fine cells] weights that average over each box
+    around: Tensor  # [candidates, token cells] the same for a box twice the size
+    traits: Tensor  # [candidates, traits]
+    name_logits: Tensor  # [candidates, names]
+    likeness: Tensor  # [prototypes, fine cells, likeness width]
+    tokens: Tensor  # [depths, token cells, text width]
+
+
+class _Block(nn.Module):
+    """A 3×3 convolution, with attention over the whole grid first if `heads` is set. Channels come last."""
+
+    def __init__(self, width: int, heads: int = 0) -> None:
+        super().__init__()
+        self.heads = heads
+        if heads:
+            self.attention_norm = nn.LayerNorm(width)
+            self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            nn.init.zeros_(self.mix.weight)
+        self.norm = nn.LayerNorm(width)
+        self.spread = nn.Linear(9 * width, width)  # a matrix, which is what the optimiser takes
+        self.out = nn.Linear(width, width)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.heads:
+            qkv = self.qkv(self.attention_norm(x)).flatten(1, 2).unflatten(-1, (3, self.heads, -1))
+            q, k, v = qkv.permute(2, 0, 3, 1, 4)
+            attended = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+            x = x + self.mix(attended.transpose(1, 2).reshape(x.shape))
+        kernel = self.spread.weight.unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2)
+        spread = F.conv2d(self.norm(x).permute(0, 3, 1, 2), kernel, self.spread.bias, padding=1)
+        out: Tensor = x + self.out(F.silu(spread.permute(0, 2, 3, 1)))
+        return out
+
+
+class RegionHead(nn.Module):
+    patch_mean: Tensor
+    patch_scale: Tensor
+    token_mean: Tensor
+    calibration: Tensor
+    anchors: Tensor
+    anchor_cells: Tensor
+
+    def __init__(self, shape: HeadShape) -> None:
+        super().__init__()
+        self.shape, width = shape, shape.width
+        self.register_buffer("patch_mean", torch.zeros(_DEPTHS, 1, shape.patch_width))
+        self.register_buffer("patch_scale", torch.ones(_DEPTHS, 1, shape.patch_width))
+        self.register_buffer("token_mean", torch.zeros(_DEPTHS, 1, shape.text_width))
+        # Slope and offset from a logit to a probability, for other phrases and for trained names.
+        self.register_buffer("calibration", torch.tensor([[1.0, 0.0], [1.0, 0.0]]))
+        anchors = torch.cat([_anchors(shape.grid), _anchors(shape.grid // 2)])
+        cells = (anchors[:, :2] * shape.grid).long()
+        self.register_buffer("anchors", anchors, persistent=False)
+        self.register_buffer("anchor_cells", cells[:, 1] * shape.grid + cells[:, 0], persistent=False)
+
+        self.read = nn.ModuleList(nn.Linear(shape.patch_width, width) for _ in range(_DEPTHS))
+        self.read_content = nn.Linear(shape.patch_width, width)
+        self.fine_in = _Block(width)
+        self.down = nn.Linear(4 * width, width)
+        self.coarse = nn.Sequential(*(_Block(width, heads=2 * (index % 2)) for index in range(4)))
+        self.up = nn.Linear(width, 4 * width)
+        self.fine_out = nn.Sequential(_Block(width), _Block(width))
+        self.norm = nn.LayerNorm(width)
+        self.fine_box, self.coarse_box = nn.Linear(width, 5), nn.Linear(width, 5)
+        for layer in (self.fine_box, self.coarse_box):
+            nn.init.zeros_(layer.weight)
+            layer.bias.data = torch.tensor([0.0, 0.0, 0.5, 0.5, -4.0])
+
+        self.name_from_cell = nn.Linear(width, width)
+        self.name_from_tokens = nn.Linear(shape.text_width, width)
+        self.name_vectors = nn.Linear(width, max(len(shape.names), 1))
+        self.likeness = nn.Linear(width, _PROTOTYPES * _LIKENESS_WIDTH)
+        self.traits = nn.Linear(width, _TRAIT_WIDTH)
+
+        self.attention_mix = nn.Linear(shape.attention_maps + 2 * _DEPTHS, 2 * _ATTENTION_CHANNELS)
+        self.attention_spread = nn.Conv2d(2 * _ATTENTION_CHANNELS, _ATTENTION_CHANNELS, 3, padding=1)
+        maps = _ATTENTION_CHANNELS + _PROTOTYPES
+        self.scorer_in = nn.Linear(3 * maps + _ATTENTION_CHANNELS + _TRAIT_WIDTH + 7, _SCORER_WIDTH)
+        self.scorer_mid = nn.Linear(_SCORER_WIDTH, _SCORER_WIDTH)
+        self.scorer_rivals = nn.Linear(_SCORER_WIDTH, _SCORER_WIDTH)
+        self.scorer_out = nn.Linear(_SCORER_WIDTH, 1)
+
+    def propose(self, patches: Tensor) -> list[Proposals]:
+        """`patches` is [images, depths, fine cells, patch width], already through `standardise`."""
+        count, grid, half = len(patches), self.shape.grid, self.shape.grid // 2
+        depths = patches.unbind(1)
+        x = sum(layer(depth) for layer, depth in zip(self.read, depths, strict=True))
+        fine = self.fine_in(x.view(count, grid, grid, -1))
+        coarse = self.coarse(self.down(fine.view(count, half, 2, half, 2, -1).transpose(2, 3).flatten(3)))
+        fine = self.fine_out(
+            fine + self.up(coarse).view(count, half, half, 2, 2, -1).transpose(2, 3).reshape(fine.shape)
+        )
+        fine, coarse = self.norm(fine).flatten(1, 2), self.norm(coarse).flatten(1, 2)
+        with torch.autocast(patches.device.type, enabled=False):  # 16 bits are too few for coordinates
+            raw = torch.cat([self.fine_box(fine.float()), self.coarse_box(coarse.float())], dim=1)
+        reach = self.anchors[:, 2:]
+        sizes = reach * raw[..., 2:4].clamp(max=5).exp() * 2
+        centres = self.anchors[:, :2] + raw[..., :2] * (reach + sizes.detach() / 4) / 2
+        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
+        parts = (boxes, raw[..., 4], torch.cat([fine, coarse], dim=1), self.read_content(depths[-1]))
+        return [Proposals(*image) for image in zip(*(part.unbind() for part in parts), strict=True)]
+
+    def standardise(self, patches: Tensor) -> Tensor:
+        return (patches - self.patch_mean) * self.patch_scale
+
+    def select(self, proposals: Proposals, tokens: Tensor, chosen: Tensor) -> Scene:
+        boxes = proposals.boxes.detach()[chosen].clamp(0, 1)
+        features = proposals.features[chosen]
+        inside = _box_weights(boxes, self.shape.grid)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        around = _box_weights(boxes + torch.cat([-sizes, sizes], dim=1) / 2, self.shape.token_grid)
+        tokens = tokens - self.token_mean
+        seen_by_decoder = _box_weights(boxes, self.shape.token_grid) @ self.name_from_tokens(tokens[1])
+        summary = self.name_from_cell(features) + inside @ proposals.content + seen_by_decoder
+        likeness = self.likeness(proposals.content).unflatten(1, (_PROTOTYPES, -1)).transpose(0, 1)
+        return Scene(
+            boxes=boxes,
+            objectness=proposals.objectness[chosen],
+            cells=self.anchor_cells[chosen],
+            inside=inside,
+            around=around,
+            traits=torch.cat([self.traits(features), (sizes + 1e-3).log() / 2 + 1], dim=1),
+            name_logits=self.name_vectors(F.dropout(summary, 0.15, self.training)).float(),
+            likeness=F.normalize(likeness - likeness.mean(1, keepdim=True), dim=-1),
+            tokens=F.normalize(tokens, dim=-1),
+        )
+
+    def scene(self, image: ImageEvidence) -> Scene:
+        proposals = self.propose(self.standardise(image.patches)[None])[0]
+        count = min(self.shape.candidates, len(proposals.objectness))
+        return self.select(proposals, image.tokens, proposals.objectness.topk(count).indices)
+
+    def score(self, scene: Scene, phrases: PhraseEvidence, names: Tensor) -> Tensor:
+        """Logits [phrases, candidates], before calibration. `names` holds each phrase's index in `shape.names`, or -1."""
+        count, side, grid = len(names), self.shape.token_grid, self.shape.grid
+        # How far the decoder's image tokens already spell the phrase.
+        spelled = torch.cat(
+            [
+                torch.einsum("dtw,pw->pdt", scene.tokens, phrases.embedding),
+                torch.einsum("dtw,pdw->pdt", scene.tokens, phrases.hidden - self.token_mean[:, 0]),
+            ],
+            dim=1,
+        )
+        attention = F.dropout1d((phrases.attention / 2).exp() * side - 0.8, 0.1, self.training)
+        mixed = F.silu(self.attention_mix(torch.cat([attention, spelled], dim=1).mT))
+        coarse = self.attention_spread(mixed.mT.unflatten(2, (side, side))).float()
+        fine = F.interpolate(coarse, (grid, grid), mode="bilinear").flatten(2)  # [phrases, channels, fine cells]
+        focus = (3 * fine[:, :_PROTOTYPES]).softmax(-1).transpose(0, 1)
+        prototypes = F.normalize(focus @ scene.likeness, dim=-1)
+        maps = torch.cat([fine, 3 * (prototypes @ scene.likeness.mT).transpose(0, 1)], dim=1)
+
+        trained = (names >= 0)[:, None]
+        named = scene.name_logits.log_softmax(-1).T[names.clamp(min=0)].clamp(min=-12) * trained
+        inside = maps @ scene.inside.T
+        whole = torch.cat([maps.amax(-1), phrases.presence[:, None] / 3, trained.float()], dim=1)
+        evidence = [
+            maps.index_select(2, scene.cells),
+            inside,
+            coarse.flatten(2) @ scene.around.T,
+            torch.stack([named / 4, named.exp() * trained], dim=1),
+            torch.cat([scene.traits.T, scene.objectness[None] / 3]).expand(count, -1, -1),
+            whole[:, :, None].expand(-1, -1, len(scene.boxes)),
+        ]
+        x = F.silu(self.scorer_in(torch.cat(evidence, dim=1).mT))
+        x = F.silu(self.scorer_mid(x) + self.scorer_rivals(x.amax(1, keepdim=True))) + x
+        logits: Tensor = self.scorer_out(x)[..., 0].float() + scene.objectness + named / 2
+        return logits
+
+    def calibrated(self, logits: Tensor, names: Tensor) -> Tensor:
+        slope, offset = self.calibration[(names >= 0).long()].T
+        return logits * slope[:, None] + offset[:, None]
+
+
+def _anchors(grid: int) -> Tensor:
+    """[cells, 4]: each cell's centre, then its width and height."""
+    centres = (torch.arange(grid) + 0.5) / grid
+    y, x = torch.meshgrid(centres, centres, indexing="ij")
+    return F.pad(torch.stack([x, y], dim=-1).flatten(0, 1), (0, 2), value=1 / grid)
+
+
+def _box_weights(boxes: Tensor, grid: int) -> Tensor:
+    edges = torch.arange(grid + 1, device=boxes.device) / grid
+    covered = (torch.minimum(boxes[:, 2:, None], edges[1:]) - torch.maximum(boxes[:, :2, None], edges[:-1])).clamp(
+        min=0
+    )
+    x, y = (covered / covered.sum(-1, keepdim=True).clamp(min=1e-6)).unbind(1)
+    return (y[:, :, None] * x[:, None, :]).flatten(1)

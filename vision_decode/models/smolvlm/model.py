@@ -1,0 +1,160 @@
+"""SmolVLM with a region head, as the engine sees it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vision_decode.device.precision import Placement
+from vision_decode.errors import InvalidRequest
+from vision_decode.kv.attention import Attend
+from vision_decode.kv.pages import KVShape
+from vision_decode.limits import Limits
+from vision_decode.models.base import Batch, Encoding, Logits, ModelInfo, Prompt, Row, Vocabulary
+from vision_decode.models.loading import ModelOptions
+from vision_decode.models.smolvlm.backbone import Backbone, ImageEvidence
+from vision_decode.models.smolvlm.decoder import Probed
+from vision_decode.models.smolvlm.head import Scene
+from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, TrainedHead, load_head
+from vision_decode.models.smolvlm.prompts import PhrasePrompt, trained_name
+from vision_decode.models.smolvlm.search import Search
+
+_MAX_CONTEXT = 4096
+_CAPTION_QUESTIONS = {
+    "short": "Describe this image in one short sentence.",
+    "normal": "Describe this image briefly.",
+    "long": "Describe this image in detail.",
+}
+
+
+@dataclass(eq=False)
+class _ImageState:
+    patches: list[Tensor] = field(default_factory=list)  # while encoding
+    evidence: ImageEvidence | None = None  # until the first phrase turns it into `scene`
+    scene: Scene | None = None
+    keys: Tensor | None = None
+
+
+@dataclass(eq=False)
+class _PhraseState:
+    prompt: PhrasePrompt
+    name: int
+    sized: bool
+    limits: Limits
+    search: Search | None = None
+
+
+def load(source: str | Path, placement: Placement, options: ModelOptions) -> "SmolVLM":
+    if options.max_crops is not None:
+        raise InvalidRequest("max_crops is an option of Moondream 2; SmolVLM always reads one tile")
+    own = options.head or (source / FILE_NAME if isinstance(source, Path) and (source / FILE_NAME).exists() else None)
+    trained = load_head(own or PACKAGED)
+    backbone = Backbone(source, placement)
+    fits = trained.base_model == backbone.identity
+    if own and not fits:
+        raise InvalidRequest(f"the region head {own} was trained on other weights than those of {source}")
+    return SmolVLM(str(source), backbone, trained if fits else None, placement)
+
+
+class SmolVLM:
+    def __init__(self, name: str, backbone: Backbone, trained: TrainedHead | None, placement: Placement) -> None:
+        self._backbone, self._placement = backbone, placement
+        self._head = trained.head.to(placement.device) if trained else None
+        self._names = {name: index for index, name in enumerate(self._head.shape.names)} if self._head else {}
+        decoder, prompts, text = backbone.decoder, backbone.prompts, backbone.config.text_config
+        self.info = ModelInfo(
+            name=name,
+            default_threshold=trained.threshold if trained else 0.5,
+            context=min(text.max_position_embeddings, _MAX_CONTEXT),
+            prefix_length=len(prompts.prefix),
+            prefix_causal=True,
+            kv=KVShape(decoder.layer_count, decoder.kv_heads, decoder.head_size, placement.dtype),
+            image_side=backbone.tower.image_size,
+        )
+        self.vocabulary = Vocabulary(prompts.tokenizer, text.vocab_size, prompts.end_id, leading_space=True)
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        return self._backbone.tower.pixels(image)
+
+    def encode(self, pixels: object, attend: Attend) -> Encoding:
+        assert isinstance(pixels, Tensor)
+        tower, state = self._backbone.tower, _ImageState()
+
+        def run_tower(stage: int) -> None:
+            x = state.patches[-1] if stage else tower.embed(pixels.to(self._placement.device, non_blocking=True))
+            state.patches.append(tower.stage(stage, x))
+
+        def prefill() -> None:
+            state.evidence, state.keys = self._backbone.prefill_image(state.patches, attend)
+            state.patches = []
+
+        return Encoding([*(partial(run_tower, stage) for stage in range(tower.STAGES)), prefill], state)
+
+    def query_prompt(self, question: str) -> Prompt:
+        return Prompt(self._backbone.prompts.question(question))
+
+    def caption_prompt(self, length: str) -> Prompt:
+        return self.query_prompt(_CAPTION_QUESTIONS[length])
+
+    def region_prompt(self, phrase: str, *, sized: bool, limits: Limits, threshold: float) -> Prompt:
+        if self._head is None:
+            raise InvalidRequest(f"{self.info.name} has no region head; make one with `vision-decode train`")
+        name = trained_name(phrase, self._names)
+        prompt = self._backbone.prompts.phrase(name or phrase)
+        state = _PhraseState(prompt, self._names[name] if name else -1, sized, limits)
+        return Prompt(prompt.tokens, state, stop_below=threshold, decodes_output=False)
+
+    def forward(self, batch: Batch) -> Logits:
+        regions = [(row, row.state) for row in batch.rows if isinstance(row.state, _PhraseState)]
+        opening = [(row, state) for row, state in regions if row.opening]
+        text = None
+        if batch.decoded:
+            decoder = self._backbone.decoder
+            probes = [row.start + probe for row, state in opening for probe in state.prompt.probes]
+            embedded = decoder.embed(batch.tokens[: batch.decoded, 1])
+            hidden, probed = decoder.run(
+                embedded, batch.positions[: batch.decoded], batch.attend, self._indices(probes) if probes else None
+            )
+            if len(batch.text_ends):
+                text = decoder.logits(hidden[batch.text_ends])
+            if probed:
+                self._start_searches(opening, probed, embedded)
+        if not regions:
+            return Logits(text)
+        logits = []
+        for row, state in regions:
+            assert state.search
+            if not row.opening:
+                state.search.advance(row.kind, batch.tokens[row.start, 1], sized=state.sized)
+            logits.append(state.search.logits(row.kind))
+        region = torch.stack(logits)
+        return Logits(text, region, region[:, 0].amax(-1))
+
+    def _start_searches(self, opening: list[tuple[Row, _PhraseState]], probed: Probed, embedded: Tensor) -> None:
+        assert self._head
+        by_image: defaultdict[object, list[int]] = defaultdict(list)
+        for index, (row, _) in enumerate(opening):
+            by_image[row.image].append(index)
+        for image, indices in by_image.items():
+            assert isinstance(image, _ImageState)
+            assert image.keys is not None
+            rows = [opening[index] for index in indices]
+            probes = self._indices([2 * index + probe for index in indices for probe in (0, 1)])
+            words = [embedded[row.start + state.prompt.start : row.start + state.prompt.end] for row, state in rows]
+            phrases = self._backbone.phrase_evidence(
+                probed.queries[:, probes], probed.hidden[:, probes], image.keys, words
+            )
+            if image.scene is None:
+                assert image.evidence
+                image.scene, image.evidence = self._head.scene(image.evidence), None
+            names = self._indices([state.name for _, state in rows])
+            scores = self._head.calibrated(self._head.score(image.scene, phrases, names), names)
+            for (_, state), row_scores in zip(rows, scores, strict=True):
+                state.search = Search(image.scene.boxes, row_scores, state.limits)
+
+    def _indices(self, values: list[int]) -> Tensor:
+        return torch.tensor(values).to(self._placement.device, non_blocking=True)

@@ -1,0 +1,67 @@
+"""SmolVLM's chat template as token ids, cut where the shared image prefix ends."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+_PLACEHOLDER = "\x00"
+_ARTICLES = ("a ", "an ", "the ")
+_PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("ves", "fe"), ("ves", "f"), ("people", "person"), ("mice", "mouse"))
+
+
+@dataclass(frozen=True)
+class PhrasePrompt:
+    """The yes-or-no question about a phrase, and where in it the phrase lies."""
+
+    tokens: list[int]
+    start: int
+    end: int
+
+    @property
+    def probes(self) -> list[int]:
+        """The tokens that the region head reads: the phrase's last, and the one that answers."""
+        return [self.end - 1, len(self.tokens) - 1]
+
+
+def canonical_phrase(phrase: str) -> str:
+    """`The Dog.` and `dog` ask the same question."""
+    text = " ".join(phrase.lower().split())
+    text = text.rstrip(".!?,;: ") or text
+    return next((text[len(article) :] for article in _ARTICLES if text.startswith(article)), text)
+
+
+def trained_name(phrase: str, names: Container[str]) -> str | None:
+    """The name among `names` that the phrase is, or is the plural of."""
+    text = canonical_phrase(phrase)
+    singulars = (text.removesuffix(plural) + singular for plural, singular in _PLURALS if text.endswith(plural))
+    return next((form for form in (text, *singulars) if form in names), None)
+
+
+class Prompts:
+    def __init__(self, tokenizer: Any, image_tokens: int) -> None:
+        from tokenizers import Tokenizer
+
+        content = [{"type": "image"}, {"type": "text", "text": _PLACEHOLDER}]
+        chat = tokenizer.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True, tokenize=False
+        )
+        opening, closing = chat.split(_PLACEHOLDER)
+        image = f"<fake_token_around_image><global-img>{'<image>' * image_tokens}<fake_token_around_image>"
+        self.prefix: list[int] = tokenizer.encode(opening.replace("<image>", image), add_special_tokens=False)
+        self.image_start = self.prefix.index(tokenizer.convert_tokens_to_ids("<image>"))
+        self._closing: list[int] = tokenizer.encode(closing, add_special_tokens=False)
+        self.end_id: int = tokenizer.convert_tokens_to_ids("<end_of_utterance>")
+        # A copy in which a user's text that spells a special token stays text.
+        self.tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self.tokenizer.encode_special_tokens = True
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def question(self, text: str) -> list[int]:
+        return self.encode(text) + self._closing
+
+    def phrase(self, phrase: str) -> PhrasePrompt:
+        opening, words = self.encode("Is there a"), self.encode(" " + canonical_phrase(phrase))
+        return PhrasePrompt(opening + words + self.question("?"), len(opening), len(opening) + len(words))

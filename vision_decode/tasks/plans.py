@@ -1,0 +1,16 @@
+"""Which plan answers which task."""
+
+from vision_decode.requests import Extract, Locate, Task
+from vision_decode.tasks.base import Context, Plan
+from vision_decode.tasks.locate import locate
+from vision_decode.tasks.text import write
+
+
+def plan(task: Task, context: Context) -> Plan:
+    if isinstance(task, Locate):
+        return locate(task, context)
+    if isinstance(task, Extract):
+        from vision_decode.tasks.extract import extract  # its libraries are slow to import
+
+        return extract(task, context)
+    return write(task, context)

@@ -1,0 +1,31 @@
+"""`query` and `caption`."""
+
+import dataclasses
+
+from vision_decode.constraints.base import Constraint
+from vision_decode.constraints.text import TextConstraint
+from vision_decode.engine.sequence import Spec
+from vision_decode.models.base import Prompt
+from vision_decode.requests import Caption, Query, Sampling
+from vision_decode.results import Text
+from vision_decode.tasks.base import Context, Plan
+
+
+def write(task: Query | Caption, context: Context) -> Plan:
+    model, vocabulary = context.model, context.model.vocabulary
+    prompt = model.query_prompt(task.question) if isinstance(task, Query) else model.caption_prompt(task.length)
+    constraint = TextConstraint(
+        vocabulary.tokenizer,
+        end_id=vocabulary.end_id,
+        banned_ids=vocabulary.banned_ids,
+        leading_space=vocabulary.leading_space,
+        emit=context.emit,
+    )
+    yield [text_spec(prompt, constraint, task.sampling)]
+    assert constraint.finish
+    return Text(constraint.text, constraint.finish, context.width, context.height)
+
+
+def text_spec(prompt: Prompt, constraint: Constraint, sampling: Sampling) -> Spec:
+    spec = Spec(prompt, constraint, sampling.max_tokens, sampling.temperature, sampling.top_p)
+    return spec if sampling.seed is None else dataclasses.replace(spec, seed=sampling.seed)

@@ -1,0 +1,29 @@
+"""The tokens that pass between models, constraints and the engine, and what a region's bins mean."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+BINS = 1024
+CENTRES = np.arange(BINS) / BINS
+SIZES = np.exp2(np.arange(BINS, dtype=np.float32) / np.float32(BINS - 1) * 10 - 10).astype(np.float64)
+
+
+class Kind(IntEnum):
+    TEXT = 0
+    X = 1
+    Y = 2
+    SIZE = 3
+
+
+class Token(NamedTuple):
+    kind: int
+    a: int  # a text id, a coordinate's bin, or the width's bin
+    b: int = 0  # the height's bin
+
+
+class Sample(NamedTuple):
+    token: Token
+    mass: float  # the share of the model's belief that the mask left
+    proceed: float  # at X, the model's belief that another object follows
