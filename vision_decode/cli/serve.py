@@ -1,5 +1,101 @@
-from vision_decode.cli.options import Commands
+"""`serve`. Each of its flags can also come from the environment: `--max-queue` from VISION_DECODE_MAX_QUEUE."""
+
+import argparse
+import dataclasses
+import functools
+import logging
+import os
+import signal
+import time
+from pathlib import Path
+
+from vision_decode.cli import options
+from vision_decode.errors import InvalidRequest, VisionDecodeError
+from vision_decode_server.settings import Settings
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
-def register(commands: Commands) -> None:
-    pass
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser(
+        "serve",
+        help="run the service",
+        description="Run the service until SIGTERM or Ctrl-C, which lets accepted requests finish.",
+        epilog="Each flag can also be set in the environment: --max-queue as VISION_DECODE_MAX_QUEUE, and so on.",
+    )
+    parser.add_argument("--listen", metavar="HOST:PORT", help=f"for gRPC (default {Settings.listen})")
+    parser.add_argument("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics here (default: off)")
+    parser.add_argument("--log-level", choices=("debug", "info", "warning", "error"), help="debug logs every request")
+    group = parser.add_argument_group("load")
+    for flag, summary in (
+        ("--max-queue", f"requests waiting or running (default {Settings.max_queue})"),
+        ("--max-queue-bytes", f"bytes of their images (default {Settings.max_queue_bytes})"),
+        ("--max-frame-streams", f"cameras at once (default {Settings.max_frame_streams})"),
+    ):
+        group.add_argument(flag, type=int, metavar="N", help=summary)
+    group = parser.add_argument_group("access")
+    group.add_argument("--api-key", metavar="KEY", help="require this key; the environment hides it from `ps`")
+    group.add_argument("--tls-cert", type=Path, metavar="FILE", help="serve TLS with this PEM certificate chain")
+    group.add_argument("--tls-key", type=Path, metavar="FILE", help="its private key")
+    options.add_model_flags(parser, server=False)
+    parser.set_defaults(run=functools.partial(_serve, parser))
+
+
+def fill_from_environment(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    for action in parser._actions:
+        name = f"VISION_DECODE_{action.dest.upper()}"
+        text = os.environ.get(name)
+        # An empty key is kept, to be refused: a secret that failed to load must not open the server.
+        if getattr(arguments, action.dest, "") is None and (text or (text == "" and action.dest == "api_key")):
+            setattr(arguments, action.dest, _parse(action, name, text or ""))
+
+
+def _parse(action: argparse.Action, name: str, text: str) -> object:
+    if isinstance(action, argparse.BooleanOptionalAction):
+        if text.lower() not in _SWITCHES:
+            raise InvalidRequest(f"{name} is {text!r}; it must be true or false")
+        return _SWITCHES[text.lower()]
+    if action.choices:
+        if text.lower() not in action.choices:
+            raise InvalidRequest(f"{name} is {text!r}; it must be one of {', '.join(action.choices)}")
+        return text.lower()
+    try:
+        return action.type(text) if callable(action.type) else text
+    except (ValueError, argparse.ArgumentTypeError):
+        raise InvalidRequest(f"{name} is {text!r}, which {action.option_strings[0]} does not take") from None
+
+
+def _serve(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    fill_from_environment(parser, arguments)
+    given = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)}
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("vision_decode", "vision_decode_server"):
+        logging.getLogger(package).setLevel((arguments.log_level or "info").upper())
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    from vision_decode_server.server import Server
+
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in _SIGNALS}
+    try:
+        # The port opens first, so that a clash costs no model load and health can answer during one.
+        with Server(settings) as server, options.open_engine(arguments) as engine:
+            server.attach(engine)
+            _wait_for_signal()
+            server.drain()
+            if engine.fault:
+                raise VisionDecodeError(engine.fault)
+    except KeyboardInterrupt:  # while loading, or a second signal while draining
+        return 130
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    return 0
+
+
+def _wait_for_signal() -> None:
+    try:
+        while True:
+            time.sleep(0.2)  # a signal that lands on another thread does not end a sleep
+    except KeyboardInterrupt:
+        pass

@@ -1,0 +1,90 @@
+"""One accepted call, from its place in the queue to its answer."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import TypeVar
+
+from vision_decode.errors import DeadlineExceeded
+from vision_decode.images import EncodedImage, ImageInput, RawFrame
+from vision_decode.requests import Request
+from vision_decode.results import Event, Result
+from vision_decode_server.admission import Place
+from vision_decode_server.intake import Intake
+
+T = TypeVar("T")
+
+# A sender that stalls holds a place in the queue, and would hold up a drain.
+RECEIVE_SECONDS = 120.0
+
+
+class Call:
+    """Made by `Service.call`. Use `answer` or `stream`, once."""
+
+    def __init__(self, intake: Intake, place: Place, observe: Callable[[str, float], None]) -> None:
+        self._intake, self._place, self._observe = intake, place, observe
+        self._left = False
+
+    async def receive(self, body: Awaitable[T]) -> T:
+        """Waits for the transport to read the request."""
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        received = await _within(RECEIVE_SECONDS, body, "the request did not arrive within")
+        self._observe("receive", loop.time() - started)
+        return received
+
+    async def answer(
+        self, request: Request, timeout: float | None = None, on_event: Callable[[Event], None] | None = None
+    ) -> Result:
+        try:
+            image = require_pixels(request.image)
+            self._place.add_bytes(len(image.data))
+            work = self._intake.answer(Request(image, request.task), self._place, self._observe, on_event)
+            return await _within(timeout, work, "no answer within the timeout of")
+        finally:
+            self.leave()  # now, so that a slow reader holds no place
+
+    async def stream(self, request: Request, timeout: float | None = None) -> AsyncGenerator[Event | Result, None]:
+        """Each event, then the result. Wrap it in `contextlib.aclosing`, so that leaving early cancels at once."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()  # bounded by the request's own budget
+        answer = asyncio.create_task(self.answer(request, timeout, events.put_nowait))
+        answer.add_done_callback(lambda _: events.put_nowait(None))
+        del request
+        try:
+            while (event := await events.get()) is not None:
+                yield event
+            yield answer.result()
+        finally:
+            discard(answer)
+
+    def leave(self) -> None:
+        if not self._left:
+            self._left = True
+            self._place.leave()
+
+
+def require_pixels(image: ImageInput) -> EncodedImage | RawFrame:
+    """The engine would open a path, so no front end can hand it one."""
+    if isinstance(image, bytes):
+        return EncodedImage(image)
+    if not isinstance(image, EncodedImage | RawFrame):
+        raise TypeError(f"a server takes an image's bytes, not a {type(image).__name__}")
+    return image
+
+
+def discard(task: asyncio.Future[T]) -> None:
+    """Cancels a task whose outcome nobody will read."""
+    task.cancel()
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+async def _within(seconds: float | None, work: Awaitable[T], failure: str) -> T:
+    if seconds is None:
+        return await work
+    task = asyncio.ensure_future(work)
+    try:
+        # Not `wait_for`, which before Python 3.12 can swallow a cancellation.
+        if not (await asyncio.wait([task], timeout=seconds))[0]:
+            raise DeadlineExceeded(f"{failure} {seconds:g} s")
+        return task.result()
+    finally:
+        discard(task)

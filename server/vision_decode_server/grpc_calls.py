@@ -1,0 +1,133 @@
+"""The Vision service's RPCs, as an adapter over `Service`."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from vision_decode.errors import DeadlineExceeded, InvalidRequest, VisionDecodeError
+from vision_decode.frames import Frame
+from vision_decode.requests import Request
+from vision_decode.wire.generated import vision_pb2 as pb
+from vision_decode.wire.requests import read_frame, read_request, read_setup
+from vision_decode.wire.results import write_event, write_reply, write_result
+from vision_decode.wire.status import OWN_WORDS, write_details
+from vision_decode_server.call import Call
+from vision_decode_server.service import Service, status_of
+
+SERVICE_NAME = pb.DESCRIPTOR.services_by_name["Vision"].full_name
+
+M = TypeVar("M", bound=Message)
+Context = Any  # grpc.aio.ServicerContext
+
+
+def vision_handler(service: Service) -> Any:
+    """Every RPC is registered as taking a stream, which is the same on the wire.
+
+    gRPC then calls us before it reads the message, so that a refusal costs no upload.
+    """
+    unary = {"GetInfo": functools.partial(_info, service), "GetStats": functools.partial(_stats, service)}
+    streaming = {"StreamFrames": functools.partial(_frames, service)}
+    for name in ("Detect", "Point", "Query", "Caption", "Extract"):
+        task = service, name.lower(), getattr(pb, f"{name}Request")
+        unary[name] = functools.partial(_answer, *task)
+        if name != "Extract":
+            streaming[f"Stream{name}"] = functools.partial(_stream, *task)
+    handlers = {name: grpc.stream_unary_rpc_method_handler(_with_status(rpc)) for name, rpc in unary.items()}
+    handlers |= {name: grpc.stream_stream_rpc_method_handler(_with_status(rpc)) for name, rpc in streaming.items()}
+    return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
+
+
+async def _answer(service: Service, task: str, kind: Any, context: Context) -> bytes:
+    with service.call(task, _key(context)) as call, _deadline(context):
+        return write_result(await call.answer(await _request(call, kind, context))).SerializeToString()
+
+
+async def _stream(service: Service, task: str, kind: Any, context: Context) -> None:
+    with service.call(task, _key(context)) as call, _deadline(context):
+        async with contextlib.aclosing(call.stream(await _request(call, kind, context))) as items:
+            async for item in items:
+                await _write(context, write_event(item))
+
+
+async def _frames(service: Service, context: Context) -> None:
+    async def frames() -> AsyncIterator[Frame]:
+        while (message := await _read(context, pb.FramesRequest)) is not None:
+            yield read_frame(message)
+
+    with service.camera(_key(context)) as camera, _deadline(context):
+        task = read_setup(await _read(context, pb.FramesRequest) or pb.FramesRequest())
+        async with contextlib.aclosing(camera.replies(task, frames())) as replies:
+            async for reply in replies:
+                await _write(context, write_reply(reply))
+
+
+async def _info(service: Service, context: Context) -> bytes:
+    info: dict[str, Any] = service.info(_key(context))
+    known = {name: info[name] for name in pb.InfoResponse.DESCRIPTOR.fields_by_name}
+    return pb.InfoResponse(**known).SerializeToString()
+
+
+async def _stats(service: Service, context: Context) -> bytes:
+    return pb.StatsResponse(values=service.stats(_key(context))).SerializeToString()
+
+
+def _with_status(rpc: Callable[[Context], Awaitable[bytes | None]]) -> Any:
+    async def handle(_: object, context: Context) -> bytes | None:
+        try:
+            return await rpc(context)
+        except VisionDecodeError as error:
+            # Not `abort`, whose exception stays in a cycle with the request until the next collection.
+            context.set_code(grpc.StatusCode[status_of(error).upper()])
+            context.set_details(write_details(error))
+            context.set_trailing_metadata([OWN_WORDS])
+            return None
+
+    return handle
+
+
+@contextlib.contextmanager
+def _deadline(context: Context) -> Any:
+    """gRPC cancels a call whose deadline passes. This only tells that from a caller who left, for the metrics."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        left = context.time_remaining()
+        if left is not None and left < 0.02:  # the client's clock runs out first
+            raise DeadlineExceeded("the call's deadline passed") from None
+        raise
+
+
+def _key(context: Context) -> str | None:
+    for name, value in context.invocation_metadata() or ():
+        if name == "authorization" and value[:7].lower() == "bearer ":
+            return str(value[7:].strip())
+    return None
+
+
+async def _request(call: Call, kind: Any, context: Context) -> Request:
+    message = await call.receive(_read(context, kind))
+    if message is None:
+        raise InvalidRequest("the call has no request message")
+    return read_request(message)
+
+
+async def _read(context: Context, kind: type[M]) -> M | None:
+    data = await context.read()
+    if not isinstance(data, bytes):
+        return None
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidRequest(f"the message is not a valid {kind.DESCRIPTOR.full_name}") from None
+
+
+async def _write(context: Context, message: Message) -> None:
+    try:
+        await context.write(message.SerializeToString())
+    except grpc.aio.InternalError:  # the caller left, and gRPC has yet to cancel us
+        raise asyncio.CancelledError from None

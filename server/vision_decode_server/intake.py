@@ -1,0 +1,72 @@
+"""From the event loop to the engine and back. Images are decoded on threads, where they hold up no other call."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from vision_decode.requests import Request
+from vision_decode.results import Event, Result
+from vision_decode_server.admission import Place
+
+if TYPE_CHECKING:
+    from vision_decode.api import Engine
+
+# Each may hold a full-size image, so their number also bounds memory.
+_THREADS = min(max(os.cpu_count() or 1, 2), 8)
+
+
+class Intake:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._bulk = ThreadPoolExecutor(_THREADS, "vision-decode-intake")
+        self._urgent = ThreadPoolExecutor(_THREADS, "vision-decode-urgent-intake")
+
+    def close(self) -> None:
+        for pool in (self._bulk, self._urgent):
+            pool.shutdown(cancel_futures=True)
+
+    async def answer(
+        self,
+        request: Request,
+        place: Place,
+        observe: Callable[[str, float], None],
+        on_event: Callable[[Event], None] | None = None,
+    ) -> Result:
+        """Cancelling this frees the request at any stage. `on_event` runs on the event loop."""
+        loop, queued = asyncio.get_running_loop(), time.perf_counter()
+        # The pool keeps cancelled work until a thread reaches it, and must not keep the image with it.
+        waiting = [request]
+
+        def on_loop(action: Callable[..., object], *arguments: Any) -> None:
+            with contextlib.suppress(RuntimeError):  # the server has closed
+                loop.call_soon_threadsafe(action, *arguments)
+
+        def submit() -> Future[Result]:
+            started = time.perf_counter()
+            observe("queue", started - queued)
+            answer = self._engine.submit(waiting.pop(), on_event and (lambda event: on_loop(on_event, event)))
+            observe("intake", time.perf_counter() - started)
+            return answer
+
+        submitted = (self._urgent if request.urgent else self._bulk).submit(submit)
+        place.hold()  # a decode cannot be interrupted, so it counts even if its caller has gone
+        submitted.add_done_callback(lambda _: on_loop(place.leave))
+        try:
+            answer = await asyncio.wrap_future(submitted)
+            started = time.perf_counter()
+            result = await asyncio.wrap_future(answer)
+            observe("engine", time.perf_counter() - started)
+            return result
+        finally:
+            if submitted.cancel():
+                waiting.clear()
+            submitted.add_done_callback(_cancel_answer)
+
+
+def _cancel_answer(submitted: Future[Future[Result]]) -> None:
+    if not submitted.cancelled() and submitted.exception() is None:
+        submitted.result().cancel()

@@ -1,0 +1,14 @@
+"""The first requests pay for imports, kernels and memory, so a server makes them itself."""
+
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+if TYPE_CHECKING:
+    from vision_decode.api import Engine
+
+
+def warm_up(engine: "Engine") -> None:
+    image = Image.radial_gradient("L").convert("RGB")
+    engine.detect(image, "circle", max_objects=1, threshold=0)
+    engine.caption(image, "short", max_tokens=2)

@@ -1,0 +1,370 @@
+# Made by protos/generate.py from the proto with SHA-256 145961123c99a83018a1586ee9f8fdeb35777cf197a686194e2dc5c9a093b6f8
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Finish(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FINISH_UNSPECIFIED: _ClassVar[Finish]
+    FINISH_STOP: _ClassVar[Finish]
+    FINISH_LIMIT: _ClassVar[Finish]
+FINISH_UNSPECIFIED: Finish
+FINISH_STOP: Finish
+FINISH_LIMIT: Finish
+
+class Image(_message.Message):
+    __slots__ = ("encoded", "raw", "name")
+    ENCODED_FIELD_NUMBER: _ClassVar[int]
+    RAW_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    encoded: bytes
+    raw: RawFrame
+    name: str
+    def __init__(self, encoded: _Optional[bytes] = ..., raw: _Optional[_Union[RawFrame, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
+
+class RawFrame(_message.Message):
+    __slots__ = ("data", "width", "height", "encoding", "stride")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    width: int
+    height: int
+    encoding: str
+    stride: int
+    def __init__(self, data: _Optional[bytes] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., encoding: _Optional[str] = ..., stride: _Optional[int] = ...) -> None: ...
+
+class Roi(_message.Message):
+    __slots__ = ("rectangle", "polygon")
+    RECTANGLE_FIELD_NUMBER: _ClassVar[int]
+    POLYGON_FIELD_NUMBER: _ClassVar[int]
+    rectangle: Rectangle
+    polygon: Polygon
+    def __init__(self, rectangle: _Optional[_Union[Rectangle, _Mapping]] = ..., polygon: _Optional[_Union[Polygon, _Mapping]] = ...) -> None: ...
+
+class Rectangle(_message.Message):
+    __slots__ = ("x_min", "y_min", "x_max", "y_max")
+    X_MIN_FIELD_NUMBER: _ClassVar[int]
+    Y_MIN_FIELD_NUMBER: _ClassVar[int]
+    X_MAX_FIELD_NUMBER: _ClassVar[int]
+    Y_MAX_FIELD_NUMBER: _ClassVar[int]
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
+    def __init__(self, x_min: _Optional[float] = ..., y_min: _Optional[float] = ..., x_max: _Optional[float] = ..., y_max: _Optional[float] = ...) -> None: ...
+
+class Polygon(_message.Message):
+    __slots__ = ("vertices",)
+    VERTICES_FIELD_NUMBER: _ClassVar[int]
+    vertices: _containers.RepeatedCompositeFieldContainer[Vertex]
+    def __init__(self, vertices: _Optional[_Iterable[_Union[Vertex, _Mapping]]] = ...) -> None: ...
+
+class Vertex(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: float
+    y: float
+    def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
+
+class Size(_message.Message):
+    __slots__ = ("width", "height")
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    width: float
+    height: float
+    def __init__(self, width: _Optional[float] = ..., height: _Optional[float] = ...) -> None: ...
+
+class DetectRequest(_message.Message):
+    __slots__ = ("image", "phrases", "max_objects", "threshold", "roi", "distinct", "min_size", "max_size")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    PHRASES_FIELD_NUMBER: _ClassVar[int]
+    MAX_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    ROI_FIELD_NUMBER: _ClassVar[int]
+    DISTINCT_FIELD_NUMBER: _ClassVar[int]
+    MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIZE_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    phrases: _containers.RepeatedScalarFieldContainer[str]
+    max_objects: int
+    threshold: float
+    roi: Roi
+    distinct: bool
+    min_size: Size
+    max_size: Size
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., phrases: _Optional[_Iterable[str]] = ..., max_objects: _Optional[int] = ..., threshold: _Optional[float] = ..., roi: _Optional[_Union[Roi, _Mapping]] = ..., distinct: bool = ..., min_size: _Optional[_Union[Size, _Mapping]] = ..., max_size: _Optional[_Union[Size, _Mapping]] = ...) -> None: ...
+
+class PointRequest(_message.Message):
+    __slots__ = ("image", "phrases", "max_objects", "threshold", "roi", "distinct")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    PHRASES_FIELD_NUMBER: _ClassVar[int]
+    MAX_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    ROI_FIELD_NUMBER: _ClassVar[int]
+    DISTINCT_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    phrases: _containers.RepeatedScalarFieldContainer[str]
+    max_objects: int
+    threshold: float
+    roi: Roi
+    distinct: bool
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., phrases: _Optional[_Iterable[str]] = ..., max_objects: _Optional[int] = ..., threshold: _Optional[float] = ..., roi: _Optional[_Union[Roi, _Mapping]] = ..., distinct: bool = ...) -> None: ...
+
+class Sampling(_message.Message):
+    __slots__ = ("max_tokens", "temperature", "top_p", "seed")
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    max_tokens: int
+    temperature: float
+    top_p: float
+    seed: int
+    def __init__(self, max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class QueryRequest(_message.Message):
+    __slots__ = ("image", "question", "sampling")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    QUESTION_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    question: str
+    sampling: Sampling
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., question: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ...) -> None: ...
+
+class CaptionRequest(_message.Message):
+    __slots__ = ("image", "length", "sampling")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    length: str
+    sampling: Sampling
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., length: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ...) -> None: ...
+
+class OutputFormat(_message.Message):
+    __slots__ = ("json_schema", "regex")
+    JSON_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    REGEX_FIELD_NUMBER: _ClassVar[int]
+    json_schema: str
+    regex: str
+    def __init__(self, json_schema: _Optional[str] = ..., regex: _Optional[str] = ...) -> None: ...
+
+class ExtractRequest(_message.Message):
+    __slots__ = ("image", "output", "prompt", "sampling")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    output: OutputFormat
+    prompt: str
+    sampling: Sampling
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., output: _Optional[_Union[OutputFormat, _Mapping]] = ..., prompt: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ...) -> None: ...
+
+class Box(_message.Message):
+    __slots__ = ("label", "score", "x_min", "y_min", "x_max", "y_max")
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    X_MIN_FIELD_NUMBER: _ClassVar[int]
+    Y_MIN_FIELD_NUMBER: _ClassVar[int]
+    X_MAX_FIELD_NUMBER: _ClassVar[int]
+    Y_MAX_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    score: float
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
+    def __init__(self, label: _Optional[str] = ..., score: _Optional[float] = ..., x_min: _Optional[float] = ..., y_min: _Optional[float] = ..., x_max: _Optional[float] = ..., y_max: _Optional[float] = ...) -> None: ...
+
+class Point(_message.Message):
+    __slots__ = ("label", "score", "x", "y")
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    score: float
+    x: float
+    y: float
+    def __init__(self, label: _Optional[str] = ..., score: _Optional[float] = ..., x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
+
+class DetectResponse(_message.Message):
+    __slots__ = ("objects", "finish", "width", "height")
+    OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    objects: _containers.RepeatedCompositeFieldContainer[Box]
+    finish: Finish
+    width: int
+    height: int
+    def __init__(self, objects: _Optional[_Iterable[_Union[Box, _Mapping]]] = ..., finish: _Optional[_Union[Finish, str]] = ..., width: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
+
+class PointResponse(_message.Message):
+    __slots__ = ("points", "finish", "width", "height")
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    points: _containers.RepeatedCompositeFieldContainer[Point]
+    finish: Finish
+    width: int
+    height: int
+    def __init__(self, points: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., finish: _Optional[_Union[Finish, str]] = ..., width: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
+
+class TextResponse(_message.Message):
+    __slots__ = ("text", "finish", "width", "height")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    finish: Finish
+    width: int
+    height: int
+    def __init__(self, text: _Optional[str] = ..., finish: _Optional[_Union[Finish, str]] = ..., width: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
+
+class ExtractResponse(_message.Message):
+    __slots__ = ("value_json", "finish", "width", "height", "has_value", "probabilities")
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    HAS_VALUE_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    value_json: str
+    finish: Finish
+    width: int
+    height: int
+    has_value: bool
+    probabilities: _containers.RepeatedCompositeFieldContainer[Probability]
+    def __init__(self, value_json: _Optional[str] = ..., finish: _Optional[_Union[Finish, str]] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., has_value: bool = ..., probabilities: _Optional[_Iterable[_Union[Probability, _Mapping]]] = ...) -> None: ...
+
+class Probability(_message.Message):
+    __slots__ = ("option", "probability")
+    OPTION_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    option: str
+    probability: float
+    def __init__(self, option: _Optional[str] = ..., probability: _Optional[float] = ...) -> None: ...
+
+class DetectEvent(_message.Message):
+    __slots__ = ("box", "response")
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    box: Box
+    response: DetectResponse
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., response: _Optional[_Union[DetectResponse, _Mapping]] = ...) -> None: ...
+
+class PointEvent(_message.Message):
+    __slots__ = ("point", "response")
+    POINT_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    point: Point
+    response: PointResponse
+    def __init__(self, point: _Optional[_Union[Point, _Mapping]] = ..., response: _Optional[_Union[PointResponse, _Mapping]] = ...) -> None: ...
+
+class TextEvent(_message.Message):
+    __slots__ = ("chunk", "response")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    chunk: str
+    response: TextResponse
+    def __init__(self, chunk: _Optional[str] = ..., response: _Optional[_Union[TextResponse, _Mapping]] = ...) -> None: ...
+
+class FramesRequest(_message.Message):
+    __slots__ = ("detect", "point", "frame")
+    DETECT_FIELD_NUMBER: _ClassVar[int]
+    POINT_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    detect: DetectRequest
+    point: PointRequest
+    frame: Frame
+    def __init__(self, detect: _Optional[_Union[DetectRequest, _Mapping]] = ..., point: _Optional[_Union[PointRequest, _Mapping]] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("image", "frame_id", "timestamp_ns")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    FRAME_ID_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_NS_FIELD_NUMBER: _ClassVar[int]
+    image: Image
+    frame_id: int
+    timestamp_ns: int
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., frame_id: _Optional[int] = ..., timestamp_ns: _Optional[int] = ...) -> None: ...
+
+class FrameReply(_message.Message):
+    __slots__ = ("frame_id", "timestamp_ns", "dropped", "detections", "points", "error")
+    FRAME_ID_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_NS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    DETECTIONS_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    frame_id: int
+    timestamp_ns: int
+    dropped: int
+    detections: DetectResponse
+    points: PointResponse
+    error: str
+    def __init__(self, frame_id: _Optional[int] = ..., timestamp_ns: _Optional[int] = ..., dropped: _Optional[int] = ..., detections: _Optional[_Union[DetectResponse, _Mapping]] = ..., points: _Optional[_Union[PointResponse, _Mapping]] = ..., error: _Optional[str] = ...) -> None: ...
+
+class InfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class InfoResponse(_message.Message):
+    __slots__ = ("model", "device", "dtype", "default_threshold", "max_tokens", "max_pixels", "version", "max_message_bytes", "max_queue", "max_queue_bytes", "max_frame_streams", "max_phrases", "max_objects")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_FRAME_STREAMS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PHRASES_FIELD_NUMBER: _ClassVar[int]
+    MAX_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    device: str
+    dtype: str
+    default_threshold: float
+    max_tokens: int
+    max_pixels: int
+    version: str
+    max_message_bytes: int
+    max_queue: int
+    max_queue_bytes: int
+    max_frame_streams: int
+    max_phrases: int
+    max_objects: int
+    def __init__(self, model: _Optional[str] = ..., device: _Optional[str] = ..., dtype: _Optional[str] = ..., default_threshold: _Optional[float] = ..., max_tokens: _Optional[int] = ..., max_pixels: _Optional[int] = ..., version: _Optional[str] = ..., max_message_bytes: _Optional[int] = ..., max_queue: _Optional[int] = ..., max_queue_bytes: _Optional[int] = ..., max_frame_streams: _Optional[int] = ..., max_phrases: _Optional[int] = ..., max_objects: _Optional[int] = ...) -> None: ...
+
+class StatsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StatsResponse(_message.Message):
+    __slots__ = ("values",)
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.ScalarMap[str, float]
+    def __init__(self, values: _Optional[_Mapping[str, float]] = ...) -> None: ...

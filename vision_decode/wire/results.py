@@ -1,0 +1,86 @@
+"""Results, and the pieces of them that are streamed, as messages."""
+
+import json
+from typing import Any
+
+from vision_decode.frames import FrameReply
+from vision_decode.results import Box, Detections, Event, Extraction, Finish, Point, Points, Result, Text
+from vision_decode.wire.generated import vision_pb2 as pb
+
+ResponseMessage = pb.DetectResponse | pb.PointResponse | pb.TextResponse | pb.ExtractResponse
+EventMessage = pb.DetectEvent | pb.PointEvent | pb.TextEvent
+
+
+def write_result(result: Result) -> ResponseMessage:
+    finish = pb.FINISH_LIMIT if result.finish == "limit" else pb.FINISH_STOP
+    ending: dict[str, Any] = {"finish": finish, "width": result.width, "height": result.height}
+    if isinstance(result, Detections):
+        return pb.DetectResponse(objects=[vars(box) for box in result.objects], **ending)
+    if isinstance(result, Points):
+        return pb.PointResponse(points=[vars(point) for point in result.points], **ending)
+    if isinstance(result, Text):
+        return pb.TextResponse(text=result.text, **ending)
+    return pb.ExtractResponse(
+        value_json=json.dumps(result.value) if result.has_value else "",
+        has_value=result.has_value,
+        probabilities=[pb.Probability(option=name, probability=p) for name, p in result.probabilities.items()],
+        **ending,
+    )
+
+
+def read_result(message: ResponseMessage) -> Result:
+    finish: Finish = "limit" if message.finish == pb.FINISH_LIMIT else "stop"
+    ending = finish, message.width, message.height
+    if isinstance(message, pb.DetectResponse):
+        return Detections([_read_box(box) for box in message.objects], *ending)
+    if isinstance(message, pb.PointResponse):
+        return Points([_read_point(point) for point in message.points], *ending)
+    if isinstance(message, pb.TextResponse):
+        return Text(message.text, *ending)
+    value = json.loads(message.value_json) if message.has_value else None
+    probabilities = {item.option: item.probability for item in message.probabilities}
+    return Extraction(value, message.has_value, *ending, probabilities)
+
+
+def write_event(item: Event | Result) -> EventMessage:
+    if isinstance(item, Box):
+        return pb.DetectEvent(box=vars(item))
+    if isinstance(item, Point):
+        return pb.PointEvent(point=vars(item))
+    if isinstance(item, str):
+        return pb.TextEvent(chunk=item)
+    kinds: dict[type, Any] = {Detections: pb.DetectEvent, Points: pb.PointEvent, Text: pb.TextEvent}
+    message: EventMessage = kinds[type(item)](response=write_result(item))
+    return message
+
+
+def read_event(message: EventMessage) -> Event | Result:
+    if message.HasField("response"):
+        return read_result(message.response)
+    if isinstance(message, pb.DetectEvent):
+        return _read_box(message.box)
+    return _read_point(message.point) if isinstance(message, pb.PointEvent) else message.chunk
+
+
+def write_reply(reply: FrameReply) -> pb.FrameReply:
+    outcome: dict[str, Any] = {"error": reply.error}
+    if reply.result:
+        outcome = {"detections" if isinstance(reply.result, Detections) else "points": write_result(reply.result)}
+    return pb.FrameReply(frame_id=reply.frame_id, timestamp_ns=reply.timestamp_ns, dropped=reply.dropped, **outcome)
+
+
+def read_reply(message: pb.FrameReply) -> FrameReply:
+    frame = message.frame_id, message.timestamp_ns, message.dropped
+    if message.HasField("error"):
+        return FrameReply(*frame, None, message.error)
+    result = read_result(message.points if message.HasField("points") else message.detections)
+    assert isinstance(result, Detections | Points)
+    return FrameReply(*frame, result)
+
+
+def _read_box(box: pb.Box) -> Box:
+    return Box(box.label, box.score, box.x_min, box.y_min, box.x_max, box.y_max)
+
+
+def _read_point(point: pb.Point) -> Point:
+    return Point(point.label, point.score, point.x, point.y)
