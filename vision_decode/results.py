@@ -6,6 +6,13 @@ from typing import Any, Literal
 Finish = Literal["stop", "limit"]  # "limit": a budget ended it
 
 
+def _grounded_schema(kind: str, core_schema: Any, handler: Any) -> Any:
+    """In a Pydantic model, a box or a point is a field that `extract` has the region head fill."""
+    schema = handler(core_schema)
+    handler.resolve_ref_schema(schema)["x-ground"] = kind
+    return schema
+
+
 @dataclass(frozen=True)
 class Box:
     label: str
@@ -19,6 +26,10 @@ class Box:
     def corners(self) -> tuple[float, float, float, float]:
         return self.x_min, self.y_min, self.x_max, self.y_max
 
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        return _grounded_schema("box", core_schema, handler)
+
 
 @dataclass(frozen=True)
 class Point:
@@ -26,6 +37,10 @@ class Point:
     score: float
     x: float
     y: float
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        return _grounded_schema("point", core_schema, handler)
 
 
 @dataclass(frozen=True)

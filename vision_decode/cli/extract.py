@@ -1,5 +1,102 @@
-from vision_decode.cli.options import Commands
+"""`extract`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vision_decode.cli import options
+from vision_decode.cli.ask import answer_each
+from vision_decode.errors import InvalidRequest
+from vision_decode.records import to_record
+from vision_decode.results import Extraction, Result
+
+if TYPE_CHECKING:
+    from vision_decode.requests import OutputFormat
+
+_MAX_FILE_BYTES = 2**21  # room for the largest schema, indented and in UTF-32
 
 
-def register(commands: Commands) -> None:
-    pass
+def register(commands: options.Commands) -> None:
+    summary = "turn an image into a value that fits a schema, a regex or a choice"
+    parser = commands.add_parser("extract", help=summary, description=summary)
+    parser.add_argument("images", nargs="+", metavar="IMAGE")
+    add_output_flags(parser, required=True)
+    options.add_sampling_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print each image's whole result, not only its value")
+    options.add_model_flags(parser)
+    parser.set_defaults(run=_extract)
+
+
+def add_output_flags(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    group = parser.add_argument_group("output type")
+    one = group.add_mutually_exclusive_group(required=required)
+    one.add_argument("--schema", type=Path, metavar="FILE", help="a JSON Schema")
+    one.add_argument("--regex", metavar="PATTERN", help="a regular expression for the whole answer")
+    one.add_argument("--choice", action="extend", nargs="+", metavar="OPTION", help="the options to choose from")
+    group.add_argument("--prompt", default="Describe it.", help="the question to answer (default: %(default)s)")
+
+
+def read_output_format(arguments: argparse.Namespace) -> "OutputFormat":
+    from vision_decode.output_types import describe
+    from vision_decode.requests import OutputFormat
+    from vision_decode.schemas.limits import check_output, parse_json
+
+    if arguments.choice:
+        if len(arguments.choice) == 1:
+            raise InvalidRequest(f"--choice has only {arguments.choice[0]!r}; give two or more, with spaces between")
+        return describe({"enum": arguments.choice})
+    if arguments.regex is not None:
+        check_output(output := OutputFormat("regex", arguments.regex))
+        return output
+    if arguments.schema is None:
+        raise InvalidRequest("give one of --schema, --regex and --choice")
+    try:
+        schema = parse_json(_read_text(arguments.schema))
+        if not isinstance(schema, dict):
+            raise InvalidRequest('a schema is a JSON object, such as {"type": "string"}')
+        return describe(schema)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{arguments.schema}: {error}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidRequest(f"cannot read the schema file: {error.strerror}") from None
+    if len(data) > _MAX_FILE_BYTES:
+        raise InvalidRequest("the file is too large to be a schema; the limit is 64 KB without whitespace")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidRequest(f"line {line} is not UTF-8, UTF-16 or UTF-32; save the file as UTF-8") from None
+
+
+def _extract(arguments: argparse.Namespace) -> int:
+    from vision_decode.requests import Extract, Sampling
+
+    task = Extract(read_output_format(arguments), arguments.prompt, Sampling(**options.sampling_options(arguments)))
+    missing = []
+
+    def show(image: str, result: Result) -> None:
+        assert isinstance(result, Extraction)
+        if arguments.json:
+            print(json.dumps(to_record(image, result)), flush=True)
+        elif result.has_value:
+            print(f"{image}: " * (len(arguments.images) > 1) + _readable(result.value), flush=True)
+        if not result.has_value:
+            missing.append(image)
+        if result.finish == "limit" and not arguments.json:
+            outcome = "the value was cut short to fit" if result.has_value else "no valid value fits"
+            print(f"vision-decode: {image}: {outcome}; raise --max-tokens", file=sys.stderr)
+
+    return max(answer_each(arguments, task, show), int(bool(missing) and not arguments.json))
+
+
+def _readable(value: object) -> str:
+    """Escapes only for an output that is not UTF-8, as JSON must be."""
+    return json.dumps(value, ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8")

@@ -12,20 +12,23 @@ from vision_decode.tasks.base import Context
 
 
 def locate(task: Locate, context: Context) -> Generator[list[Spec], None, Detections | Points]:
-    model = context.model
     limits = Limits(task.roi, task.min_size, task.max_size)
     if not limits.columns.any():
         raise InvalidRequest("roi encloses no area: it must be at least 1/1024 of the image wide and high")
-    threshold = model.info.default_threshold if task.threshold is None else task.threshold
-    specs, constraints = [], []
-    for phrase in task.phrases:
-        prompt = model.region_prompt(phrase, sized=task.sized, limits=limits, threshold=threshold)
-        constraint = RegionConstraint(
-            phrase, task, limits, threshold=threshold, stop_below=prompt.stop_below, emit=context.emit
-        )
-        constraints.append(constraint)
-        specs.append(Spec(prompt, constraint, constraint.budget))
-    yield specs
+    specs, constraints = zip(*(search(phrase, task, limits, context) for phrase in task.phrases), strict=True)
+    yield list(specs)
     found = [item for constraint in constraints for item in constraint.found]
     finish: Finish = "limit" if any(constraint.finish == "limit" for constraint in constraints) else "stop"
     return (Detections if task.sized else Points)(found, finish, context.width, context.height)
+
+
+def search(
+    phrase: str, task: Locate, limits: Limits, context: Context, *, insist: bool = False
+) -> tuple[Spec, RegionConstraint]:
+    """With `insist` it goes on where the model would stop. The scores still say how little the model believes."""
+    model = context.model
+    threshold = model.info.default_threshold if task.threshold is None else task.threshold
+    prompt = model.region_prompt(phrase, sized=task.sized, limits=limits, threshold=threshold)
+    stop_below = -1.0 if insist else prompt.stop_below
+    constraint = RegionConstraint(phrase, task, limits, threshold=threshold, stop_below=stop_below, emit=context.emit)
+    return Spec(prompt, constraint, constraint.budget), constraint

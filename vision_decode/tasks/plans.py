@@ -1,6 +1,7 @@
 """Which plan answers which task."""
 
 from vision_decode.requests import Extract, Locate, Task
+from vision_decode.schemas.limits import check_output
 from vision_decode.tasks.base import Context, Plan
 from vision_decode.tasks.locate import locate
 from vision_decode.tasks.text import write
@@ -10,6 +11,7 @@ def plan(task: Task, context: Context) -> Plan:
     if isinstance(task, Locate):
         return locate(task, context)
     if isinstance(task, Extract):
+        check_output(task.output)  # first, so that a refusal is quick
         from vision_decode.tasks.extract import extract  # its libraries are slow to import
 
         return extract(task, context)

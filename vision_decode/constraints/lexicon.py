@@ -1,0 +1,75 @@
+"""A model's tokens as llguidance sees them, and the grammars compiled for them."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
+from tokenizers import Tokenizer
+
+CACHED_GRAMMARS = 64
+# One fixed layout, the one that models have read most. Free whitespace lets a model loop for ever.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class GrammarError(Exception):
+    """llguidance's reason for refusing a grammar."""
+
+
+class _PlainText:
+    """Tokenises forced text. llguidance's own reading would turn the characters `<image>` into that token."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_id: int, banned_ids: tuple[int, ...]) -> None:
+        self._tokenizer, self.eos_token_id = tokenizer, end_id
+        reading = LLTokenizer(tokenizer.to_str(), n_vocab=size, eos_token=end_id, slices=[])
+        self.tokens = [reading.decode_bytes([token]) for token in range(size)]
+        special = {token for token, text in enumerate(self.tokens) if not text or reading.is_special_token(token)}
+        self._special = special.union(banned_ids, [end_id])
+        self.special_token_ids = sorted(self._special)
+        for token in self._special:
+            self.tokens[token] = b"\xff<%d>" % token  # llguidance's mark of what no text can match
+        self.byte_ids = {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1}
+
+    def __call__(self, text: bytes) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text.decode(errors="replace"), add_special_tokens=False).ids
+        if self._special.isdisjoint(ids) and b"".join(self.tokens[token] for token in ids) == text:
+            return ids
+        return [self.byte_ids[byte] for byte in text if byte in self.byte_ids]
+
+
+class Lexicon:
+    def __init__(
+        self, tokenizer: Tokenizer, *, size: int, end_id: int, banned_ids: tuple[int, ...], leading_space: bool
+    ) -> None:
+        self._text = _PlainText(tokenizer, size, end_id, banned_ids)
+        self._tokenizer = LLTokenizer(TokenizerWrapper(self._text), slices=LLTokenizer.json_slices())
+        self.end_id, self.byte_ids = end_id, self._text.byte_ids
+        self.opening = " " * leading_space
+        self._compiled = lru_cache(CACHED_GRAMMARS)(self._compile)
+
+    def encode(self, text: bytes) -> list[int]:
+        return self._tokenizer.tokenize_bytes(text)
+
+    def decode(self, ids: list[int]) -> bytes:
+        return b"".join(self._text.tokens[token] for token in ids)
+
+    def json_matcher(self, schema: dict[str, Any]) -> LLMatcher:
+        return self._matcher("%json " + json.dumps({**schema, "x-guidance": _LAYOUT}))
+
+    def regex_matcher(self, pattern: str) -> LLMatcher:
+        return self._matcher(f"/{regex_to_lark(pattern, use_ascii='d')}/")
+
+    def _matcher(self, body: str) -> LLMatcher:
+        return self._compiled(body).deep_copy()
+
+    def _compile(self, body: str) -> LLMatcher:
+        """Holds neither a lock nor the GIL, so a slow one delays only its caller."""
+        opening = '" " ' * bool(self.opening)
+        grammar = LLMatcher.grammar_from_lark(f"start: {opening}value\nvalue: {body}")
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+        if matcher.is_error():
+            raise GrammarError(matcher.get_error())
+        return matcher

@@ -1,0 +1,126 @@
+"""From the output type that a caller gives to the form that travels, and from plain JSON back.
+
+A JSON Schema, `Literal` or `Enum` needs neither Pydantic nor outlines, so each is imported only
+for a type that needs it.
+"""
+
+import enum
+import json
+import re
+import sys
+import typing
+from typing import Any
+
+from vision_decode.errors import InvalidRequest
+from vision_decode.requests import OutputFormat
+from vision_decode.schemas.limits import check_output, parse_json
+from vision_decode.schemas.tree import shown
+
+_ACCEPTED = "a JSON Schema, a Pydantic model, a Literal, an Enum, a Python type or an outlines term such as Regex"
+
+
+def describe(output_type: Any) -> OutputFormat:
+    output = _describe(output_type)
+    check_output(output)
+    return output
+
+
+def instantiate(output_type: Any, value: Any) -> Any:
+    """`value` is plain JSON, and valid for `describe(output_type)`."""
+    if (options := _options(output_type)) is not None:
+        return next(option for option in options if _text(_plain(option)) == _text(value))
+    if isinstance(output_type, dict | str | re.Pattern) or _is_term(output_type):
+        return value
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(output_type).validate_json(json.dumps(value))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc'])) or 'the value'}: {first['msg']}"
+        raise InvalidRequest(
+            f"{error.title} refused the value {shown(_text(value))} by a rule that its JSON Schema does not state "
+            f"({shown(problem)}); state the rule with Field(...), or pass the schema and check the value yourself"
+        ) from error
+
+
+def _describe(output_type: Any) -> OutputFormat:
+    if isinstance(output_type, dict):
+        return _schema(output_type)
+    if isinstance(output_type, str) and output_type.lstrip().startswith("{"):
+        return _schema(parse_json(output_type))
+    if isinstance(output_type, re.Pattern) and isinstance(output_type.pattern, str):
+        flags = "".join(letter for letter in "imsxa" if output_type.flags & re.RegexFlag[letter.upper()])
+        return OutputFormat("regex", f"(?{flags})" * bool(flags) + output_type.pattern)
+    if (options := _options(output_type)) is not None:
+        return _schema({"enum": [_plain(option) for option in options]})
+    if _is_term(output_type):
+        return _term(output_type)
+    if isinstance(output_type, type) or typing.get_origin(output_type):
+        return _python_type(output_type)
+    raise InvalidRequest(f"output_type is {shown(repr(output_type))}; it must be {_ACCEPTED}")
+
+
+def _schema(schema: Any) -> OutputFormat:
+    return OutputFormat("json_schema", _text(schema))
+
+
+def _text(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except RecursionError:
+        raise InvalidRequest("the schema is nested too deeply: it is past the depth limit") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"output_type cannot be written as JSON: {error}") from None
+
+
+def _options(output_type: Any) -> list[Any] | None:
+    if isinstance(output_type, enum.EnumMeta):
+        return list(output_type)
+    if typing.get_origin(output_type) is typing.Literal:
+        return list(typing.get_args(output_type))
+    return None
+
+
+def _plain(option: Any) -> Any:
+    return option.value if isinstance(option, enum.Enum) else option
+
+
+def _is_term(output_type: Any) -> bool:
+    """Whoever holds a term has imported outlines already."""
+    dsl = sys.modules.get("outlines.types.dsl")
+    return dsl is not None and isinstance(output_type, dsl.Term)
+
+
+def _term(term: Any) -> OutputFormat:
+    from outlines.types import dsl
+
+    if isinstance(term, dsl.JsonSchema):
+        return _schema(parse_json(term.schema))
+    if isinstance(term, dsl.Choice) and all(isinstance(item, str | int | float | None) for item in term.items):
+        return _schema({"enum": list(term.items)})
+    if isinstance(term, dsl.Alternatives) and all(isinstance(part, dsl.String) for part in term.terms):
+        return _schema({"enum": [part.value for part in term.terms]})  # type: ignore[attr-defined]
+    try:
+        return OutputFormat("regex", term.pattern if isinstance(term, dsl.Regex) else dsl.to_regex(term))
+    except (TypeError, ValueError):
+        name = type(term).__name__
+        raise InvalidRequest(f"outlines' {name} has no regular expression; use a JSON Schema or a Regex") from None
+
+
+def _python_type(output_type: Any) -> OutputFormat:
+    """Through Pydantic, since outlines would spell `bool` or `list[int]` as Python text and not as JSON."""
+    from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> dict[str, Any]:
+            """Only the number: the string form's pattern looks ahead, which no grammar can."""
+            described = super().decimal_schema(schema)
+            return dict(described.get("anyOf", [described])[0])
+
+    try:
+        return _schema(TypeAdapter(output_type).json_schema(schema_generator=Generator))
+    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+        cause = shown(error.message.partition("\n")[0])
+        raise InvalidRequest(f"output_type {shown(repr(output_type))} has no JSON Schema: {cause}") from None

@@ -1,0 +1,54 @@
+"""A schema that is a plain choice, and the ways in which a model may spell each option."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from vision_decode.schemas.limits import MAX_OPTIONS
+from vision_decode.schemas.tree import Schema, branches, refusal, types, unwrap
+from vision_decode.schemas.validation import Judge
+
+
+def options_of(root: Schema, judge: Judge) -> list[Any] | None:
+    """Every valid value, if the schema lists them."""
+    listed = _listed(root, root)
+    if listed is None:
+        return None
+    options = list({_json(option): option for option in listed}.values())
+    if len(options) > MAX_OPTIONS:
+        raise refusal("#", f"the choice has {len(options):,} options; the limit is {MAX_OPTIONS:,}")
+    if not (valid := [option for option in options if judge.accepts(option)]):
+        raise refusal("#", "no value is valid: `enum` or `const` is empty, or the other keywords rule it out")
+    return valid
+
+
+def names_of(options: list[Any]) -> list[str]:
+    """The keys of `probabilities`: a string itself, otherwise JSON. If two would clash, all are JSON."""
+    names = [option if isinstance(option, str) else _json(option) for option in options]
+    return names if len(set(names)) == len(names) else [_json(option) for option in options]
+
+
+def spellings_of(options: list[Any]) -> list[list[str]]:
+    """For each option, its word in the prompt and then that word capitalised. No two options share one."""
+    words = names_of(options)
+    if all(isinstance(option, bool) for option in options):
+        words = ["yes" if option else "no" for option in options]
+    elif any(not word or word != word.strip() for word in words):
+        words = [_json(option) for option in options]
+    forms = [list(dict.fromkeys([word, word[0].upper() + word[1:]])) for word in words]
+    uses = Counter(form for group in forms for form in group)
+    return [[group[0], *(form for form in group[1:] if uses[form] == 1)] for group in forms]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _listed(root: Schema, node: Schema) -> list[Any] | None:
+    core = unwrap(root, node)[-1]
+    if "const" in core or "enum" in core:
+        return [core["const"]] if "const" in core else list(core["enum"])
+    if types(core) and set(types(core)) <= {"boolean", "null"}:
+        return [True, False, None]  # the judge drops those of the wrong type
+    parts = [_listed(root, branch) for branch in branches(core)]
+    return [option for part in parts for option in part or ()] if parts and None not in parts else None

@@ -1,0 +1,86 @@
+"""Moving about in a JSON Schema."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from vision_decode.errors import InvalidRequest
+
+Schema = Any  # a dict, or true or false
+
+GROUND = "x-ground"
+UNIONS = ("anyOf", "oneOf")
+COMBINERS = (*UNIONS, "allOf")
+DEFINITIONS = ("$defs", "definitions")
+# What describes a value and never makes one invalid.
+ANNOTATIONS = frozenset(
+    {"$schema", "$id", "$comment", "title", "description", "default", "examples", "example", "deprecated"}
+    | {"readOnly", "writeOnly", "discriminator", *DEFINITIONS}
+)
+
+
+def refusal(where: str, problem: str) -> InvalidRequest:
+    return InvalidRequest(f"the schema at {shown(where)}: {problem}")
+
+
+def shown(text: str) -> str:
+    return text if len(text) <= 120 else f"{text[:57]}...{text[-60:]}"
+
+
+def rules(node: dict[str, Any]) -> set[str]:
+    """The keywords that bear on what is valid."""
+    return {key for key in node if key == GROUND or not (key in ANNOTATIONS or key.startswith("x-"))}
+
+
+def types(node: dict[str, Any]) -> list[str]:
+    named = node.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
+
+
+def children(node: dict[str, Any], where: str) -> Iterator[tuple[str, Schema, str]]:
+    """Each subschema with its keyword and place. Skips what is malformed."""
+    for keyword, value in node.items():
+        if keyword in ("properties", *DEFINITIONS) and isinstance(value, dict):
+            yield from ((keyword, child, f"{where}/{keyword}/{name}") for name, child in value.items())
+        elif keyword in ("prefixItems", *COMBINERS) and isinstance(value, list):
+            yield from ((keyword, child, f"{where}/{keyword}/{index}") for index, child in enumerate(value))
+        elif keyword in ("items", "additionalProperties"):
+            yield keyword, value, f"{where}/{keyword}"
+
+
+def walk(node: Schema, where: str = "#") -> Iterator[tuple[dict[str, Any], str]]:
+    """Every subschema that is an object, without following `$ref`."""
+    if isinstance(node, dict):
+        yield node, where
+        for _, child, place in children(node, where):
+            yield from walk(child, place)
+
+
+def resolve(root: Schema, reference: str) -> Schema:
+    """None if a local `$ref` leads nowhere."""
+    node = root
+    for part in unquote(reference).split("/")[1:]:
+        try:
+            node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            return None
+    return node
+
+
+def unwrap(root: Schema, node: Schema) -> list[dict[str, Any]]:
+    """The node, then each schema for which it merely stands. The last one has the rules."""
+    chain = []
+    while isinstance(node, dict):
+        chain.append(node)
+        if rules(node) == {"$ref"}:
+            node = resolve(root, node["$ref"])
+        elif rules(node) == {"allOf"} and len(node["allOf"]) == 1:
+            node = node["allOf"][0]
+        else:
+            return chain
+    return [*chain, {} if node else {"enum": []}]
+
+
+def branches(node: dict[str, Any]) -> list[Schema]:
+    """The alternatives of a node that is a union and nothing else."""
+    return next((list(node[keyword]) for keyword in UNIONS if rules(node) == {keyword}), [])
