@@ -1,0 +1,126 @@
+"""A loaded Pillow image as a viewer shows it: upright, 8-bit sRGB, on white. Nothing here changes its input."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vision_decode.images.samples import eight_bit
+
+_ORIENTATION = 0x0112
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF tags
+
+_NO_OPTIMISING: Any = 0x0100  # a LittleCMS flag; its optimised grey transform is coarse in the shadows
+
+_Transpose: Any = getattr(Image, "Transpose", Image)  # Pillow before 9.1 has no enum
+_TURNS = {
+    2: _Transpose.FLIP_LEFT_RIGHT,
+    3: _Transpose.ROTATE_180,
+    4: _Transpose.FLIP_TOP_BOTTOM,
+    5: _Transpose.TRANSPOSE,
+    6: _Transpose.ROTATE_270,
+    7: _Transpose.TRANSVERSE,
+    8: _Transpose.ROTATE_90,
+}
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied, from 1 (upright) to 8."""
+    if image.format == "TIFF":  # Pillow turns these as it loads them
+        return 1
+    try:
+        value = image.getexif().get(_ORIENTATION)
+        return int(value) if value is not None and value in _TURNS else 1
+    except Exception:  # viewers show a picture whose metadata is damaged
+        return 1
+
+
+def upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return (size[1], size[0]) if orientation >= 5 else size
+
+
+def as_viewed(image: Image.Image, orientation: int, side: int | None = None) -> Image.Image:
+    """In mode L or RGB; may be `image` itself. With `side`, a large image shrinks before the costly steps."""
+    profile = image.info.get("icc_profile")
+    image = shrunk(_in_plain_mode(image), side)
+    alpha = None
+    if image.mode in ("LA", "RGBA"):
+        image, alpha = image.convert(image.mode[:-1]), image.getchannel("A")
+    image = _in_srgb(image, profile)
+    if alpha is not None:
+        image = Image.composite(image, Image.new(image.mode, image.size, "white"), alpha)
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def shrunk(image: Image.Image, side: int | None) -> Image.Image:
+    # Twice the side is left, so that the model's own filter, not this box filter, decides the sharpness.
+    factor = min(image.size) // (2 * side) if side else 1
+    return image.reduce(factor) if factor > 1 else image
+
+
+def _in_plain_mode(image: Image.Image) -> Image.Image:
+    """L, LA, RGB, RGBA or CMYK."""
+    key = image.info.get("transparency")
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _deep_grey(image, key)
+    if image.mode == "1":
+        image = image.convert("L")
+    if image.mode in ("L", "RGB") and key is not None:
+        return _keyed(image, np.asarray(image), _high_bytes(key))
+    if image.mode in ("L", "LA", "RGB", "RGBA", "CMYK"):
+        return image
+    return image.convert({"La": "LA", "RGBa": "RGBA", "P": "RGBA", "PA": "RGBA"}.get(image.mode, "RGB"))
+
+
+def _deep_grey(image: Image.Image, key: Any) -> Image.Image:
+    """Pillow's own conversion clips these at 255."""
+    samples = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(_BITS_PER_SAMPLE) == (12,):
+        samples = samples << 4
+    elif image.mode == "I" and image.format == "PNG":  # 16 bits, from Pillow before 10.3
+        samples = samples.astype(np.uint16)
+    elif image.mode == "I" and tags and tags.get(_SAMPLE_FORMAT, (1,)) == (1,):  # unsigned, held as signed
+        samples = samples.view(np.uint32)
+    levels = eight_bit(samples)
+    grey = Image.fromarray(255 - levels if tags.get(_PHOTOMETRIC) == 0 else levels)  # 0: white is zero
+    return grey if key is None else _keyed(grey, samples, key)
+
+
+def _high_bytes(key: Any) -> Any:
+    """Pillow cuts a 16-bit PNG's colours to 8 bits, but not its transparent colour."""
+    return np.asarray(key) >> 8 if np.max(key) > 255 else key
+
+
+def _keyed(image: Image.Image, samples: Any, key: Any) -> Image.Image:
+    """`image` with alpha: clear wherever `samples` has the colour `key`."""
+    opaque = (np.atleast_3d(samples) != np.asarray(key)).any(axis=2)
+    return Image.merge(f"{image.mode}A", [*image.split(), Image.fromarray(eight_bit(opaque))])
+
+
+def _in_srgb(image: Image.Image, profile: object) -> Image.Image:
+    converted = _through_profile(image, profile) if isinstance(profile, bytes) and profile else None
+    if converted is not None:
+        return converted
+    return image.convert("RGB") if image.mode == "CMYK" else image
+
+
+def _through_profile(image: Image.Image, profile: bytes) -> Image.Image | None:
+    """None if the profile is damaged or is for another colour space. Viewers ignore such a one."""
+    try:
+        from PIL import ImageCms
+
+        srgb = ImageCms.createProfile("sRGB")
+    except ImportError:  # a Pillow built without LittleCMS
+        return None
+    try:
+        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if image.mode != "L":
+            return ImageCms.profileToProfile(image, embedded, srgb, outputMode="RGB")
+        # A table of the 256 greys is exact and quick, and the image stays one channel.
+        greys = Image.frombytes("L", (256, 1), bytes(range(256)))
+        transform = ImageCms.buildTransform(embedded, srgb, "L", "RGB", flags=_NO_OPTIMISING)
+        return image.point(list(transform.point(greys).getchannel("G").tobytes()))
+    except (ImageCms.PyCMSError, OSError, ValueError):
+        return None
