@@ -1,5 +1,75 @@
-from vision_decode.cli.options import Commands
+"""`eval`: accuracy on a labelled folder, beside a baseline that cannot see."""
+
+import argparse
+import json
+from pathlib import Path
+
+from vision_decode.cli import options
+from vision_decode.errors import InvalidRequest
+
+TITLES = {
+    "threshold": "Threshold",
+    "ap50": "AP50, asking for the classes held",
+    "ap": "AP (IoU 0.5 to 0.95)",
+    "ap50_small": "AP50, small objects",
+    "ap50_medium": "AP50, medium objects",
+    "ap50_large": "AP50, large objects",
+    "ap50_all_classes": "AP50, asking for every class",
+    "top_point_in_box": "Top point inside a right box, %",
+    "absent_empty": "Absent class gives nothing, %",
+    "medium_and_large_found": "Medium and large objects found, %",
+    "calibration_error": "Calibration error of scores",
+}
 
 
-def register(commands: Commands) -> None:
-    pass
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("eval", help="measure accuracy on labelled photos")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="COCO format: annotations.json beside images/")
+    parser.add_argument("--limit", type=options.count, metavar="N", help="only the first N photos")
+    parser.add_argument(
+        "--absent", type=options.count, default=5, metavar="N", help="absent classes to ask a photo (5)"
+    )
+    parser.add_argument("--all-classes", action="store_true", help="ask every photo for every class")
+    parser.add_argument("--threshold", type=float, metavar="SCORE", help="for the rows that use one (the model's)")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    options.add_model_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+def print_figures(columns: dict[str, dict[str, float | None]]) -> None:
+    print(" " * 36 + "".join(f"{name:>12}" for name in columns))
+    for key, title in TITLES.items():
+        values = [column[key] for column in columns.values() if key in column]
+        digits = 3 if key in ("threshold", "calibration_error") else 1
+        if values:
+            print(f"{title:36}" + "".join(f"{'-' if v is None else f'{v:.{digits}f}':>12}" for v in values))
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vision_decode.training.datasets import read_folders
+    from vision_decode.training.evaluation import LOW_SCORE, ask
+    from vision_decode.training.metrics import average_precision, centre_baseline, measure
+
+    if arguments.threshold is not None and not LOW_SCORE <= arguments.threshold <= 1:
+        raise InvalidRequest(f"--threshold is {arguments.threshold}; it must be from {LOW_SCORE} to 1")
+    photos = read_folders([arguments.folder])[: arguments.limit]
+    if not any(photo.boxes for photo in photos):
+        raise InvalidRequest(f"{arguments.folder} has no labelled boxes to measure against")
+    with options.open_calls(arguments) as calls:
+        info = calls.info()
+        answers = ask(
+            calls, photos, absent=None if arguments.all_classes else arguments.absent, timeout=arguments.timeout
+        )
+    threshold = arguments.threshold or float(info["default_threshold"])
+    columns = {}
+    for name, given in (("model", answers), ("centre box", [centre_baseline(a.photo, a.boxes) for a in answers])):
+        columns[name] = measure(given, threshold)
+        if arguments.all_classes:
+            columns[name]["ap50_all_classes"] = average_precision(given, held_only=False)["ap50"]
+    if arguments.json:
+        about = {"photos": len(photos), "threshold": threshold}
+        print(json.dumps({**about, "model": columns["model"], "centre_box": columns["centre box"]}))
+    else:
+        print(f"{info['model']} in {info['dtype']}, {len(photos)} photos, threshold {threshold:g}")
+        print_figures(columns)
+    return 0

@@ -99,6 +99,13 @@ def report(error: VisionDecodeError) -> int:
     return 2 if isinstance(error, InvalidRequest) else 1
 
 
+def count(text: str) -> int:
+    """An argument type: a whole number from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
+
+
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 

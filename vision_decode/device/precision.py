@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vision_decode.errors import InvalidRequest
+from vision_decode.kernels.build import NoKernels, library
 
 _FLOATS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -30,16 +31,20 @@ class Placement:
 def choose_placement(device: torch.device, dtype: str) -> Placement:
     if dtype in _FLOATS:
         return Placement(device, _FLOATS[dtype])
-    if dtype == "auto":
-        return Placement(device, _fastest_float(device))
-    if dtype != "int8":
+    if dtype not in ("auto", "int8"):
         raise InvalidRequest(f"unknown dtype {dtype!r}; use auto, float32, bfloat16, float16 or int8")
-    if device.type != "cpu":
-        raise InvalidRequest("dtype int8 runs on a CPU only; use auto on a GPU")
-    return Placement(device, _fastest_float(device), int8=True)
+    try:
+        if device.type != "cpu":
+            raise NoKernels("it runs on a CPU only")
+        library()
+    except NoKernels as cause:
+        if dtype == "int8":
+            raise InvalidRequest(f"dtype int8 cannot run here: {cause}. Use auto.") from cause
+        return Placement(device, fastest_float(device))
+    return Placement(device, torch.float32, int8=True)
 
 
-def _fastest_float(device: torch.device) -> torch.dtype:
+def fastest_float(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     # Without its own instructions bfloat16 is emulated, at a third of float32's speed or less.

@@ -1,11 +1,14 @@
 """Attention over the paged cache. A model calls it once a layer and never sees a page."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import groupby
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vision_decode.kernels.int8 import CompiledPagedAttention
 from vision_decode.kv.pages import KVStore
 
 # (layer, q [tokens, heads, head], k and v [tokens, kv heads, head]) to [tokens, heads·head]
@@ -34,21 +37,11 @@ class PagedAttention:
     def __init__(
         self, store: KVStore, spans: Sequence[tuple[int, int]], table: Tensor, positions: Tensor, cells: Tensor
     ) -> None:
-        self._store = store
-        self._cells = cells
-        self._groups: list[tuple[slice, Tensor, Tensor]] = []
-        # Decode rows go together. Longer rows go together while their shapes agree.
-        shapes = [(count, length if count > 1 else 0) for count, length in spans]
-        row = token = 0
-        while row < len(spans):
-            end = next((index for index in range(row, len(spans)) if shapes[index] != shapes[row]), len(spans))
-            count, longest = spans[row][0], max(length for _, length in spans[row:end])
-            tokens = slice(token, token + count * (end - row))
-            visible = torch.arange(longest, device=table.device) <= positions[tokens].view(-1, 1, count, 1)
-            self._groups.append((tokens, table[row:end, :longest].flatten(), visible))
-            row, token = end, tokens.stop
+        self._store, self._spans, self._table, self._positions, self._cells = store, spans, table, positions, cells
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if q.dtype != self._store.cells.dtype:  # only a model in int8 keeps a cache narrower than its queries
+            return self._compiled(layer, q, k, v)
         _write(self._store, layer, self._cells, k, v)
         outputs = []
         for tokens, cells, visible in self._groups:
@@ -62,6 +55,24 @@ class PagedAttention:
             outputs.append(attended.transpose(1, 2).flatten(0, 1).flatten(1))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
+    @cached_property
+    def _compiled(self) -> Attend:
+        counts = [count for count, _ in self._spans]
+        return CompiledPagedAttention(self._store.cells, counts, self._table, self._positions, self._cells)
+
+    @cached_property
+    def _groups(self) -> list[tuple[slice, Tensor, Tensor]]:
+        """Tokens, cells and mask. Decode rows go together; longer rows go together while their shapes agree."""
+        groups = []
+        row = token = 0
+        for (count, _), members in groupby(self._spans, lambda span: span if span[0] > 1 else (1, 0)):
+            lengths = [length for _, length in members]
+            tokens, longest = slice(token, token + count * len(lengths)), max(lengths)
+            visible = torch.arange(longest, device=self._table.device) <= self._positions[tokens].view(-1, 1, count, 1)
+            groups.append((tokens, self._table[row : row + len(lengths), :longest].flatten(), visible))
+            row, token = row + len(lengths), tokens.stop
+        return groups
+
 
 def _write(store: KVStore, layer: int, cells: Tensor, k: Tensor, v: Tensor) -> None:
-    store.cells[layer].index_copy_(1, cells, torch.stack([k, v]))
+    store.cells[layer].index_copy_(1, cells, torch.stack([k, v]).to(store.cells.dtype))

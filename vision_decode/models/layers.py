@@ -1,17 +1,50 @@
-"""Layers that the models share. Weights are plain tensors: nothing here trains."""
+"""Layers that the models share. Weights are plain tensors: nothing here trains.
+
+Each layer is written once in plain torch, which is the reference. In int8 the same call goes to
+a compiled kernel.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
+from vision_decode.kernels import int8
+
+
+class LayerNorm:
+    """With no bias it is an RMS norm."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, eps: float, placement: Placement) -> None:
+        self.weight, self.bias, self.eps = placement.exact(weight), None if bias is None else placement.exact(bias), eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.bias is None:
+            return F.rms_norm(x.float(), self.weight.shape, self.weight, self.eps)
+        return F.layer_norm(x.float(), self.weight.shape, self.weight, self.bias, self.eps)
 
 
 class Linear:
-    """y = x·Wᵀ + b, in the placement's dtype whatever the input's."""
+    """y = x·Wᵀ + b, in the placement's dtype whatever the input's.
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, placement: Placement) -> None:
-        self._dtype = placement.dtype
+    What comes just before or after a product is part of it, so that a kernel can fuse them: x goes
+    through `norm` first, or with `gated` it is [gate, up] and stands for silu(gate)·up.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        placement: Placement,
+        *,
+        norm: LayerNorm | None = None,
+        gated: bool = False,
+    ) -> None:
+        self._int8 = None
+        if placement.int8:
+            self._int8 = int8.Int8Matrix(weight, bias, (norm.weight, norm.bias, norm.eps) if norm else None, gated)
+            return
+        self._dtype, self._norm, self._gated = placement.dtype, norm, gated
         self._bias = None if bias is None else bias.to(placement.device, placement.dtype, copy=True)
         weight = weight.to(placement.device, placement.dtype)
         # oneDNN repacks a bfloat16 weight on every call unless it is given a packed one.
@@ -23,27 +56,29 @@ class Linear:
         )
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if self._packed else weight
 
-    def __call__(self, x: Tensor, *, gelu: bool = False) -> Tensor:
-        """`gelu` applies the tanh GELU to the result, fused where the library can."""
+    def __call__(self, x: Tensor, *, gelu: bool = False, add_to: Tensor | None = None) -> Tensor:
+        """`gelu` applies the tanh GELU to the result. `add_to` receives the result in place, and is returned."""
+        if self._int8:
+            return self._int8(x, gelu, add_to)
+        if self._norm:
+            x = self._norm(x)
+        if self._gated:
+            gate, up = x.chunk(2, dim=-1)
+            x = F.silu(gate).mul_(up)
         x = x.to(self._dtype)
         if self._packed:
             activation, variant = ("gelu", "tanh") if gelu else ("none", "")
-            fused: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], variant)
-            return fused
-        y = F.linear(x, self._weight, self._bias)
-        return F.gelu(y, approximate="tanh") if gelu else y
+            y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], variant)
+        else:
+            y = F.linear(x, self._weight, self._bias)
+            y = F.gelu(y, approximate="tanh") if gelu else y
+        return y if add_to is None else add_to.add_(y)
 
 
-class LayerNorm:
-    def __init__(self, weight: Tensor, bias: Tensor, eps: float, placement: Placement) -> None:
-        self._weight, self._bias, self._eps = placement.exact(weight), placement.exact(bias), eps
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x.float(), self._weight.shape, self._weight, self._bias, self._eps)
-
-
-def full_attention(qkv: Tensor, heads: int) -> Tensor:
+def full_attention(qkv: Tensor, heads: int, *, in_int8: bool = False) -> Tensor:
     """Unmasked self-attention over one image: [tokens, 3·width] to [tokens, width]."""
+    if in_int8 and int8.fits_full_attention(qkv, heads):
+        return int8.full_attention(qkv, heads)
     q, k, v = qkv.unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3)  # each [heads, tokens, head]
     if qkv.is_cpu and qkv.dtype == torch.bfloat16:
         # One head's scores fit the cache, and this takes half the time of torch's fused CPU kernel.

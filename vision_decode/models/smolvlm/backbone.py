@@ -58,7 +58,7 @@ class Backbone:
         # The connector changes with any training of the model, and is small enough to hash at each start.
         connector = weights["model.connector.modality_projection.proj.weight"][:16].bfloat16().view(torch.int16)
         self.identity = "sha256:" + hashlib.sha256(connector.numpy().tobytes()).hexdigest()
-        yes, no = self.decoder.output_rows([self.prompts.encode(word)[0] for word in (" Yes", " No")])
+        yes, no = placement.exact(weights["lm_head.weight"][[self.prompts.encode(word)[0] for word in (" Yes", " No")]])
         self._yes_less_no = yes - no
         self._prefix = self.decoder.embed(torch.tensor(self.prompts.prefix, device=placement.device))
         self._positions = torch.arange(len(self.prompts.prefix), device=placement.device)

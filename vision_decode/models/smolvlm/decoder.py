@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vision_decode.device.precision import Placement
 from vision_decode.kv.attention import Attend
-from vision_decode.models.layers import Linear
+from vision_decode.models.layers import LayerNorm, Linear
 
 _TEXT = "model.text_model."
 
@@ -25,16 +25,23 @@ class Probed:
 
 
 class _Layer:
-    def __init__(self, weights: Mapping[str, Tensor], prefix: str, placement: Placement) -> None:
-        def linear(*names: str) -> Linear:
-            return Linear(torch.cat([weights[f"{prefix}{name}_proj.weight"] for name in names]), None, placement)
+    def __init__(self, weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> None:
+        def matrix(name: str) -> Tensor:
+            return weights[f"{prefix}{name}_proj.weight"]
 
-        self.attention_norm = placement.exact(weights[prefix + "input_layernorm.weight"])
-        self.mlp_norm = placement.exact(weights[prefix + "post_attention_layernorm.weight"])
-        self.qkv = linear("self_attn.q", "self_attn.k", "self_attn.v")
-        self.out = linear("self_attn.o")
-        self.gate_up = linear("mlp.gate", "mlp.up")
-        self.down = linear("mlp.down")
+        def norm(name: str) -> LayerNorm:
+            return LayerNorm(weights[f"{prefix}{name}_layernorm.weight"], None, config.rms_norm_eps, placement)
+
+        # Rope pairs value i of a head with value i + half. Side by side they are one complex number.
+        q, k = (
+            matrix(name).unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+            for name in ("self_attn.q", "self_attn.k")
+        )
+        self.qkv = Linear(torch.cat([q, k, matrix("self_attn.v")]), None, placement, norm=norm("input"))
+        self.out = Linear(matrix("self_attn.o"), None, placement)
+        gate_up = torch.cat([matrix("mlp.gate"), matrix("mlp.up")])
+        self.gate_up = Linear(gate_up, None, placement, norm=norm("post_attention"))
+        self.down = Linear(matrix("mlp.down"), None, placement, gated=True)
 
 
 class Decoder:
@@ -44,15 +51,17 @@ class Decoder:
         self.kv_heads: int = text.num_key_value_heads
         self.head_size: int = text.head_dim
         self.layer_count: int = text.num_hidden_layers
-        self._eps: float = text.rms_norm_eps
         self._dtype = placement.dtype
-        self._layers = [_Layer(weights, f"{_TEXT}layers.{index}.", placement) for index in range(self.layer_count)]
-        self._norm = placement.exact(weights[_TEXT + "norm.weight"])
-        self._embedding = weights[_TEXT + "embed_tokens.weight"].to(placement.device)
-        self._lm_head_rows = weights["lm_head.weight"]
-        self._lm_head = Linear(self._lm_head_rows, None, placement)
+        self._layers = [
+            _Layer(weights, f"{_TEXT}layers.{index}.", text, placement) for index in range(self.layer_count)
+        ]
+        self.final_norm = LayerNorm(weights[_TEXT + "norm.weight"], None, text.rms_norm_eps, placement)
+        self.logits = Linear(weights["lm_head.weight"], None, placement, norm=self.final_norm)
+        # A copy, so that nothing keeps the checkpoint's file mapped.
+        self._embedding = weights[_TEXT + "embed_tokens.weight"].to(placement.device, copy=True)
         exponents = torch.arange(0, self.head_size, 2, dtype=torch.float32) / self.head_size
-        self._frequencies = placement.exact(1.0 / text.rope_parameters["rope_theta"] ** exponents)
+        frequencies = (1.0 / text.rope_parameters["rope_theta"] ** exponents).expand(self.heads + self.kv_heads, -1)
+        self._frequencies = placement.exact(F.pad(frequencies, (0, 0, 0, self.kv_heads)))  # values do not turn
 
     def embed(self, ids: Tensor) -> Tensor:
         return self._embedding[ids].float()
@@ -62,29 +71,16 @@ class Decoder:
     ) -> tuple[Tensor, Probed | None]:
         """The last layer's output [tokens, width], and every layer's state at the indices in `probes`."""
         angles = positions[:, None, None] * self._frequencies
-        cos, sin = torch.cat([angles.cos(), angles.cos()], -1), torch.cat([-angles.sin(), angles.sin()], -1)
+        turns = torch.complex(angles.cos(), angles.sin()).flatten(1)
+        heads = [self.heads, self.kv_heads, self.kv_heads]
         seen: list[tuple[Tensor, Tensor, Tensor]] = []
+        x = x.clone()
         for index, layer in enumerate(self._layers):
-            qkv = layer.qkv(self._normed(x, layer.attention_norm)).unflatten(1, (-1, self.head_size))
-            qk, v = qkv.split([self.heads + self.kv_heads, self.kv_heads], dim=1)
-            rotated = torch.addcmul(qk * cos, qk.roll(self.head_size // 2, -1), sin).to(self._dtype)
-            q, k = rotated.split([self.heads, self.kv_heads], dim=1)
-            x = x + layer.out(attend(index, q, k, v))
-            gate, up = layer.gate_up(self._normed(x, layer.mlp_norm)).chunk(2, dim=-1)
-            x = x.add_(layer.down(F.silu(gate).mul_(up)))
+            qkv = layer.qkv(x).float()
+            qkv.view(torch.complex64).mul_(turns)
+            q, k, v = qkv.to(self._dtype).view(len(x), -1, self.head_size).split_with_sizes(heads, dim=1)
+            layer.out(attend(index, q, k, v), add_to=x)
+            layer.down(layer.gate_up(x), add_to=x)
             if probes is not None:
-                seen.append((q[probes], k[probes], x[probes]))
+                seen.append((q.index_select(0, probes), k.index_select(0, probes), x.index_select(0, probes)))
         return x, Probed(*map(torch.stack, zip(*seen, strict=True))) if seen else None
-
-    def final_norm(self, hidden: Tensor) -> Tensor:
-        return self._normed(hidden, self._norm)
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self._lm_head(self.final_norm(hidden))
-
-    def output_rows(self, ids: list[int]) -> Tensor:
-        """Rows of the output layer, for reading a few logits without computing all of them."""
-        return self._lm_head_rows[ids].to(self._norm.device, torch.float32)
-
-    def _normed(self, x: Tensor, weight: Tensor) -> Tensor:
-        return F.rms_norm(x, weight.shape, weight, self._eps)

@@ -174,7 +174,7 @@ class RegionHead(nn.Module):
             around=around,
             traits=torch.cat([self.traits(features), (sizes + 1e-3).log() / 2 + 1], dim=1),
             name_logits=self.name_vectors(F.dropout(summary, 0.15, self.training)).float(),
-            likeness=F.normalize(likeness - likeness.mean(1, keepdim=True), dim=-1),
+            likeness=F.normalize((likeness - likeness.mean(1, keepdim=True)).float(), dim=-1),
             tokens=F.normalize(tokens, dim=-1),
         )
 

@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vision_decode.device.precision import Placement
+from vision_decode.device.precision import Placement, fastest_float
 from vision_decode.errors import InvalidRequest
+from vision_decode.kernels.int8 import GROUP
 from vision_decode.kv.attention import Attend
 from vision_decode.kv.pages import KVShape
 from vision_decode.limits import Limits
@@ -64,15 +65,18 @@ class SmolVLM:
     def __init__(self, name: str, backbone: Backbone, trained: TrainedHead | None, placement: Placement) -> None:
         self._backbone, self._placement = backbone, placement
         self._head = trained.head.to(placement.device) if trained else None
+        on_cpu = placement.device.type == "cpu" and placement.name != "float32"
+        self._quick_head = on_cpu and fastest_float(placement.device) == torch.bfloat16
         self._names = {name: index for index, name in enumerate(self._head.shape.names)} if self._head else {}
         decoder, prompts, text = backbone.decoder, backbone.prompts, backbone.config.text_config
+        cache_dtype = torch.bfloat16 if placement.int8 and decoder.head_size == GROUP else placement.dtype
         self.info = ModelInfo(
             name=name,
             default_threshold=trained.threshold if trained else 0.5,
             context=min(text.max_position_embeddings, _MAX_CONTEXT),
             prefix_length=len(prompts.prefix),
             prefix_causal=True,
-            kv=KVShape(decoder.layer_count, decoder.kv_heads, decoder.head_size, placement.dtype),
+            kv=KVShape(decoder.layer_count, decoder.kv_heads, decoder.head_size, cache_dtype),
             image_side=backbone.tower.image_size,
         )
         self.vocabulary = Vocabulary(prompts.tokenizer, text.vocab_size, prompts.end_id, leading_space=True)
@@ -150,7 +154,8 @@ class SmolVLM:
             )
             if image.scene is None:
                 assert image.evidence
-                image.scene, image.evidence = self._head.scene(image.evidence), None
+                with torch.autocast("cpu", torch.bfloat16, enabled=self._quick_head):
+                    image.scene, image.evidence = self._head.scene(image.evidence), None
             names = self._indices([state.name for _, state in rows])
             scores = self._head.calibrated(self._head.score(image.scene, phrases, names), names)
             for (_, state), row_scores in zip(rows, scores, strict=True):

@@ -1,5 +1,6 @@
 """SmolVLM's SigLIP tower and the connector into the decoder."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,23 +17,22 @@ _TOWER = "model.vision_model."
 
 class _Block:
     def __init__(self, weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> None:
-        def linear(*names: str) -> Linear:
+        def linear(*names: str, norm: LayerNorm | None = None) -> Linear:
             weight, bias = (torch.cat([weights[f"{prefix}{n}.{part}"] for n in names]) for part in ("weight", "bias"))
-            return Linear(weight, bias, placement)
+            return Linear(weight, bias, placement, norm=norm)
 
         def norm(name: str) -> LayerNorm:
             weight, bias = weights[f"{prefix}{name}.weight"], weights[f"{prefix}{name}.bias"]
             return LayerNorm(weight, bias, config.layer_norm_eps, placement)
 
-        self._heads = config.num_attention_heads
-        self._norm1, self._norm2 = norm("layer_norm1"), norm("layer_norm2")
-        self._qkv = linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+        self._heads, self._int8 = config.num_attention_heads, placement.int8
+        self._qkv = linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", norm=norm("layer_norm1"))
         self._out = linear("self_attn.out_proj")
-        self._fc1, self._fc2 = linear("mlp.fc1"), linear("mlp.fc2")
+        self._fc1, self._fc2 = linear("mlp.fc1", norm=norm("layer_norm2")), linear("mlp.fc2")
 
-    def __call__(self, x: Tensor) -> Tensor:
-        x = x + self._out(full_attention(self._qkv(self._norm1(x)), self._heads))
-        return x.add_(self._fc2(self._fc1(self._norm2(x), gelu=True)))
+    def update(self, x: Tensor) -> None:
+        self._out(full_attention(self._qkv(x), self._heads, in_int8=self._int8), add_to=x)
+        self._fc2(self._fc1(x, gelu=True), add_to=x)
 
 
 class VisionTower:
@@ -47,9 +47,10 @@ class VisionTower:
         self._merge: int = config.scale_factor
         self.grid = self.image_size // self._patch
         self.token_count = (self.grid // self._merge) ** 2
-        self._placement = placement
         patches = f"{_TOWER}embeddings.patch_embedding."
-        self._patches = Linear(weights[patches + "weight"].flatten(1), weights[patches + "bias"], placement)
+        # Fine detail is small beside a patch's brightness, and would be lost in 8 bits.
+        in_floats = dataclasses.replace(placement, int8=False)
+        self._patches = Linear(weights[patches + "weight"].flatten(1), weights[patches + "bias"], in_floats)
         self._positions = placement.exact(weights[f"{_TOWER}embeddings.position_embedding.weight"])
         self._blocks = [
             _Block(weights, f"{_TOWER}encoder.layers.{index}.", vision, placement)
@@ -71,9 +72,9 @@ class VisionTower:
 
     def stage(self, index: int, x: Tensor) -> Tensor:
         """A third of the blocks. The engine runs decode steps between stages."""
-        count = len(self._blocks)
+        count, x = len(self._blocks), x.clone()
         for block in self._blocks[count * index // self.STAGES : count * (index + 1) // self.STAGES]:
-            x = block(x)
+            block.update(x)
         return self._norm(x) if index == self.STAGES - 1 else x
 
     def tokens(self, features: Tensor) -> Tensor:

@@ -1,0 +1,93 @@
+"""What the region head is trained to do, on one view of one photo."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vision_decode.models.smolvlm.head import Proposals, RegionHead
+from vision_decode.models.smolvlm.search import pairwise_iou
+from vision_decode.training.features import View
+
+_CELLS_PER_OBJECT = 6
+# How often a trained name is scored as if it were new, which is what teaches the head other phrases.
+_NAME_DROPOUT = 0.3
+_CANDIDATES = 256
+
+
+@dataclass(frozen=True)
+class Example:
+    view: View
+    names: Tensor  # [phrases] index among the head's names, or -1
+    weights: Tensor  # [phrases] rare names count for more
+    rivals: Tensor  # [names] true for those that this photo's labels could have used
+
+
+def losses(head: RegionHead, proposals: Proposals, example: Example) -> dict[str, Tensor]:
+    view = example.view
+    labelled = [(index, box) for index, name in enumerate(view.names) for box in view.boxes.get(name, [])]
+    owners = torch.tensor([index for index, _ in labelled], dtype=torch.long)
+    truth = torch.tensor([box for _, box in labelled]).view(-1, 4).clamp(0, 1)
+    ious = pairwise_iou(truth, proposals.boxes.detach().clamp(0, 1))  # [objects, cells]
+    cells, objects = _assign(head.anchors, truth, ious, proposals.objectness.detach())
+    quality = ious[objects, cells]
+    weights = example.weights[owners[objects]]
+    # Between a count for the photo and one for the batch, so that crowded photos neither rule nor vanish.
+    scale = 1 / (8 * max(float(weights.sum()), 4.0)) ** 0.5 / 2
+
+    wanted = torch.zeros_like(proposals.objectness).index_put_((cells,), quality)
+    ranking = proposals.objectness.detach().index_fill(0, cells, torch.inf)
+    chosen = ranking.topk(min(max(_CANDIDATES, len(cells)), len(ranking))).indices
+    scene = head.select(proposals, view.image.tokens, chosen)
+
+    names = example.names.masked_fill(torch.rand(len(example.names)) < _NAME_DROPOUT, -1)
+    fit = torch.zeros(len(names), len(chosen))
+    fit.scatter_reduce_(0, owners[:, None].expand(-1, len(chosen)), ious[:, chosen], "amax")
+    # A cell is right for every phrase with a box there: a chair may be an armchair too.
+    target = fit * ((wanted[chosen] > 0) & (fit >= 0.8 * wanted[chosen]))
+    phrase = _quality_focal(head.score(scene, view.phrases, names), target).sum(1) @ example.weights
+
+    place = torch.zeros_like(ranking, dtype=torch.long).index_put_((chosen,), torch.arange(len(chosen)))
+    label = example.names[owners[objects]]
+    beliefs = scene.name_logits[place[cells]].masked_fill(~example.rivals, -1e4).log_softmax(-1)
+    smoothed = 0.92 * beliefs.gather(1, label.clamp(min=0)[:, None])[:, 0]
+    smoothed = smoothed + 0.08 * (beliefs * example.rivals).sum(1) / example.rivals.sum().clamp(min=1)
+    return {
+        "box": 2.5 * scale * (_giou_loss(proposals.boxes[cells], truth[objects]) * weights * (quality + 0.3)).sum(),
+        "object": scale * _quality_focal(proposals.objectness, wanted).sum(),
+        "phrase": 1.5 * scale * phrase,
+        "name": -0.6 * scale * (smoothed * weights * (quality + 0.2) * (label >= 0)).sum(),
+    }
+
+
+def _assign(anchors: Tensor, truth: Tensor, ious: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
+    """Each object takes the central cells that already fit it best. Returns them, and the object of each."""
+    if not len(truth):
+        return torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long)
+    centres, sizes = (truth[:, None, :2] + truth[:, None, 2:]) / 2, truth[:, None, 2:] - truth[:, None, :2]
+    offsets = (anchors[:, :2] - centres).abs() / torch.maximum(sizes / 2, 0.75 * anchors[:, 2:])
+    fits_grid = (sizes.amax(-1) > 1.5 * anchors[:, 2]) | (anchors[:, 2] == anchors[0, 2])
+    merit = (ious + 0.02) ** 2 * objectness.sigmoid() ** 0.25 * (-offsets.square().sum(-1)).exp()
+    merit = merit * ((offsets.amax(-1) <= 1) & fits_grid)
+    taken = (merit >= merit.topk(_CELLS_PER_OBJECT).values[:, -1:]) & (merit > 0)
+    claim, objects = ((ious + 1e-3) * taken).max(0)
+    cells = claim.nonzero()[:, 0]
+    return cells, objects[cells]
+
+
+def _quality_focal(logits: Tensor, target: Tensor) -> Tensor:
+    """Varifocal loss: the score learns the box's overlap, and easy negatives count for little."""
+    weight = torch.where(target > 0, target, 0.75 * logits.detach().sigmoid().square())
+    return F.binary_cross_entropy_with_logits(logits, target, reduction="none") * weight
+
+
+def _giou_loss(boxes: Tensor, truth: Tensor) -> Tensor:
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        sides = (high - low).clamp(min=0)
+        return sides[:, 0] * sides[:, 1]
+
+    shared = area(torch.maximum(boxes[:, :2], truth[:, :2]), torch.minimum(boxes[:, 2:], truth[:, 2:]))
+    hull = area(torch.minimum(boxes[:, :2], truth[:, :2]), torch.maximum(boxes[:, 2:], truth[:, 2:]))
+    union = area(boxes[:, :2], boxes[:, 2:]) + area(truth[:, :2], truth[:, 2:]) - shared
+    return 1 - shared / union.clamp(min=1e-9) + (hull - union) / hull.clamp(min=1e-9)
