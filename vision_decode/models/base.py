@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from PIL import Image
 from tokenizers import Tokenizer
@@ -73,6 +73,7 @@ class Batch:
     attend: Attend
     text_ends: Tensor  # the index of the last token of each text row, in row order
     region_ends: Tensor  # the same for the other rows
+    hidden: Tensor | None = None  # a `Replayable` model's `decode` of tokens[:decoded], if that has already run
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Model(Protocol):
         """The image as `encode` takes it."""
 
     def encode(self, pixels: object, attend: Attend) -> Encoding:
-        """Only plans the work, on the loop's thread. The last stage runs the prefix through `attend`."""
+        """Only plans the work, on the loop's thread. Its stages run the prefix through `attend`, once a layer."""
 
     def query_prompt(self, question: str) -> Prompt: ...
 
@@ -105,3 +106,15 @@ class Model(Protocol):
 
     def forward(self, batch: Batch) -> Logits:
         """May be cut short inside `attend`, and may be given the same tokens again afterwards."""
+
+
+@runtime_checkable
+class Replayable(Protocol):
+    """A model whose decoder a GPU can record once and replay. Optional: without it every step is launched op by op."""
+
+    def decode(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """Hidden states [tokens, width], from these tensors and the weights alone: a replay runs no Python.
+
+        It is replayed for steps in which no row opens and each feeds one token. `forward` then
+        finds the result in `batch.hidden`, which it must not keep.
+        """

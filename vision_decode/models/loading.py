@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+import torch
+from safetensors import SafetensorError, safe_open
+
 from vision_decode.device.precision import Placement
-from vision_decode.errors import InvalidRequest
+from vision_decode.errors import InvalidRequest, Unavailable
 from vision_decode.models.base import Model
 from vision_decode.models.checkpoints import fetch
 
@@ -27,7 +30,13 @@ def load_model(name: str, placement: Placement, options: ModelOptions) -> Model:
     source = locate_model(name)
     family = _KNOWN_REPOS.get(source) if isinstance(source, str) else None
     module = import_module(f"vision_decode.models.{family or _family(source)}.model")
-    model: Model = module.load(source, placement, options)
+    try:
+        model: Model = module.load(source, placement, options)
+    except torch.OutOfMemoryError:
+        raise Unavailable(
+            f"{name} in {placement.name} does not fit the free memory of {placement.device}. "
+            "Free some, or use a 16-bit dtype or device cpu."
+        ) from None
     return model
 
 
@@ -44,6 +53,8 @@ def locate_model(name: str) -> str | Path:
 
 def _family(source: str | Path) -> str:
     file = (source if isinstance(source, Path) else fetch(source, ["config.json"])) / "config.json"
+    if not file.exists() and _holds_moondream(file.with_name("model.safetensors")):
+        return "moondream2"  # its config.json says nothing that is needed
     try:
         model_type = json.loads(file.read_bytes())["model_type"]
     except (OSError, ValueError, KeyError, TypeError):
@@ -51,3 +62,11 @@ def _family(source: str | Path) -> str:
     if str(model_type) not in _FAMILIES:
         raise InvalidRequest(f"{source} is a {model_type!r} model; only SmolVLM and Moondream 2 are supported")
     return _FAMILIES[model_type]
+
+
+def _holds_moondream(file: Path) -> bool:
+    try:
+        with safe_open(file, "pt") as tensors:
+            return not {"model.text.wte", "text.wte"}.isdisjoint(tensors.keys())
+    except (OSError, SafetensorError):
+        return False
