@@ -1,0 +1,1 @@
+"""ROS 2 support. Only the node needs rclpy."""
