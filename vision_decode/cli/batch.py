@@ -1,5 +1,148 @@
-from vision_decode.cli.options import Commands
+"""`batch`."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vision_decode.cli import export, extract, options
+from vision_decode.errors import InvalidRequest
+from vision_decode.jobs.exports.formats import check_formats
+
+if TYPE_CHECKING:
+    from vision_decode.jobs.description import Job
+    from vision_decode.jobs.run import Labeller, Summary
+    from vision_decode.requests import Extract, Locate
+
+_OUTPUT_FLAGS = ("schema", "regex", "choice")
 
 
-def register(commands: Commands) -> None:
-    pass
+def register(commands: options.Commands) -> None:
+    summary = "label a folder, a list, a video or a bag; the same command again resumes"
+    parser = commands.add_parser("batch", help=summary, description=summary)
+    parser.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="a folder, a quoted glob, a list, a manifest, a video or a ROS 2 bag"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the job's folder")
+    parser.add_argument("--every", type=int, metavar="N", help="of a video or a bag, take every Nth frame")
+    parser.add_argument("--topic", help="a bag's topic of images")
+    parser.add_argument(
+        "--task",
+        choices=("detect", "point", "extract"),
+        help="default: extract if an output type is given, else detect",
+    )
+    group = parser.add_argument_group("what to find")
+    group.add_argument("--object", dest="pairs", type=lambda phrase: (phrase, ""), **_several("PHRASE"))
+    group.add_argument(
+        "--class", dest="pairs", type=_pair, help="a phrase with its class's name in exports", **_several("PHRASE=NAME")
+    )
+    group.add_argument("--phrases", type=Path, metavar="FILE", help="text, CSV or JSON with phrases and their classes")
+    options.add_region_flags(parser)
+    extract.add_output_flags(parser, required=False)
+    options.add_sampling_flags(parser)
+    export.add_export_flags(parser, required=False)
+    options.add_model_flags(parser)
+    group = parser.add_argument_group("Ray")
+    group.add_argument("--ray", nargs="?", const="local", metavar="ADDRESS", help="run on this cluster, or a local one")
+    group.add_argument("--ray-actors", type=int, metavar="N", help="engines (default: one a GPU, else one a machine)")
+    parser.set_defaults(run=_run)
+    export.register(commands)
+
+
+def _several(metavar: str) -> dict[str, Any]:
+    return {"action": "extend", "nargs": "+", "default": [], "metavar": metavar}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    phrase, _, name = text.rpartition("=")
+    if not (phrase.strip() and name.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} must be PHRASE=NAME, such as 'red car=car'")
+    return phrase, name
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vision_decode.jobs.description import Job, task_name
+    from vision_decode.jobs.inputs import find_origin
+    from vision_decode.jobs.run import run_job
+
+    if len(arguments.inputs) > 1:
+        raise InvalidRequest(
+            f"batch takes one INPUT, and got {len(arguments.inputs)}; put quotes around a glob, or a name with spaces"
+        )
+    task, classes = _read_task(arguments)
+    check_formats(arguments.formats or [], task_name(task))
+    job = Job(find_origin(arguments.inputs[0], arguments.every, arguments.topic), task, classes)
+    try:
+        summary = run_job(job, arguments.out, _labeller_opener(arguments, job))
+    except KeyboardInterrupt:
+        print("vision-decode: interrupted; the same command resumes the job", file=sys.stderr)
+        raise
+    _print_summary(summary, arguments.out, task)
+    exporting = arguments.formats and summary.labelled + summary.kept
+    return max(int(bool(summary.failed)), export.write_exports(arguments) if exporting else 0)
+
+
+def _read_task(arguments: argparse.Namespace) -> "tuple[Locate | Extract, dict[str, str]]":
+    from vision_decode.jobs.description import STORED_SCORE
+    from vision_decode.jobs.phrases import classes_by_phrase, read_phrases
+    from vision_decode.requests import Extract, Locate, Sampling
+
+    outputs = [name for name in _OUTPUT_FLAGS if getattr(arguments, name) is not None]
+    limits, sampling = options.region_options(arguments), options.sampling_options(arguments)
+    name = arguments.task or ("extract" if outputs else "detect")
+    if name == "extract":
+        _refuse(name, [*["object"] * bool(arguments.pairs), *["phrases"] * bool(arguments.phrases), *limits])
+        return Extract(extract.read_output_format(arguments), arguments.prompt, Sampling(**sampling)), {}
+    sizes = [flag for flag in ("min_size", "max_size") if flag in limits and name == "point"]
+    _refuse(name, [*outputs, *sampling, *sizes, *["prompt"] * (arguments.prompt != Extract.prompt)])
+    classes = classes_by_phrase([*arguments.pairs, *(read_phrases(arguments.phrases) if arguments.phrases else [])])
+    if not classes:
+        raise InvalidRequest("say what to find with --object, --class or --phrases, or what to extract with --schema")
+    export.check_threshold(arguments.threshold)
+    limits["threshold"] = min(STORED_SCORE, limits.get("threshold", STORED_SCORE))
+    return Locate(tuple(classes), name == "detect", **limits), classes
+
+
+def _refuse(task: str, flags: list[str]) -> None:
+    if flags:
+        raise InvalidRequest(f"--{flags[0].replace('_', '-')} does not apply to {task}; leave it out")
+
+
+def _labeller_opener(arguments: argparse.Namespace, job: "Job") -> Callable[[], AbstractContextManager["Labeller"]]:
+    from vision_decode.jobs.labellers import open_direct
+    from vision_decode.requests import checked_timeout
+
+    engine_options, timeout = options.engine_options(arguments), checked_timeout(arguments.timeout)
+    if arguments.ray_actors is not None and (arguments.ray_actors < 1 or not arguments.ray):
+        raise InvalidRequest("--ray-actors takes a number from 1, and needs --ray")
+    if not arguments.ray:
+        return partial(open_direct, partial(options.open_calls, arguments), engine_options, job.task, timeout)
+    if arguments.server:
+        raise InvalidRequest("--ray runs engines of its own, so it cannot be used with --server")
+    from vision_decode.jobs.cluster import open_cluster
+
+    return partial(open_cluster, arguments.ray, arguments.ray_actors, job, engine_options, timeout)
+
+
+def _print_summary(summary: "Summary", folder: Path, task: "Locate | Extract") -> None:
+    from vision_decode.jobs.folder import FAILURES, RESULTS, SET_ASIDE
+    from vision_decode.jobs.progress import counted, printable
+    from vision_decode.requests import Locate
+
+    rate = f" ({summary.labelled / summary.seconds:.2f} a second)" if summary.labelled else ""
+    lines = [
+        f"Labelled {counted(summary.labelled, 'image')} in {summary.seconds:.1f} s{rate}; "
+        f"{summary.kept:,} done before, {summary.failed:,} failed",
+        f"  {folder / RESULTS}",
+    ]
+    if summary.failed:
+        lines.append(f"  {folder / FAILURES} has the causes; the same command tries those again")
+    if summary.set_aside:
+        lines.append(f"  {folder / SET_ASIDE} keeps {counted(summary.set_aside, 'result')} of images gone or failing")
+    if summary.limited:
+        limit = "--max-objects, which counts weak objects too" if isinstance(task, Locate) else "--max-tokens"
+        lines.append(f"  {counted(summary.limited, 'image')} reached {limit}")
+    print("\n".join(map(printable, lines)), flush=True)

@@ -1,0 +1,95 @@
+"""Keeps several images in flight, so that reading and decoding overlap the model's work."""
+
+import time
+from collections.abc import Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from vision_decode.calls import Calls
+from vision_decode.errors import InvalidRequest, Unavailable, VisionDecodeError
+from vision_decode.images import RawFrame
+from vision_decode.jobs.inputs.base import Entry
+from vision_decode.records import to_record
+from vision_decode.requests import Request, Task
+
+IN_FLIGHT = 8
+RETRY_SECONDS = (0.25, 0.75, 2.0, 4.0, 8.0)  # long enough for a server to restart
+
+_BLANK = RawFrame(bytes(32 * 32 * 3), 32, 32)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    fingerprint: str
+    record: dict[str, Any] | None
+    error: str = ""
+
+
+class Asker:
+    def __init__(self, calls: Calls, task: Task, timeout: float | None = None, in_flight: int = IN_FLIGHT) -> None:
+        self._calls, self._task, self._timeout, self._in_flight = calls, task, timeout, in_flight
+        self._task_works = False
+
+    def outcomes(self, entries: Iterable[Entry]) -> Generator[Outcome, None, None]:
+        """As they finish. Raises only for a fault that every other image would meet too."""
+        unread = iter(entries)
+        running: dict[Future[Outcome], Entry] = {}
+        refused: list[Entry] = []
+        pauses = iter(RETRY_SECONDS)
+        pool = ThreadPoolExecutor(self._in_flight, "vision-decode-job")
+        try:
+            while True:
+                for entry in islice(unread, self._in_flight - len(running) - len(refused)):
+                    running[pool.submit(self._ask, entry)] = entry
+                if not running:
+                    return
+                room = 0  # a refused image waits until one of ours has made room for it
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    entry = running.pop(future)
+                    try:
+                        outcome = future.result()
+                    except Unavailable as error:
+                        refusal = error
+                        refused.append(entry)
+                        continue
+                    if outcome.record:
+                        room, pauses = room + 2, iter(RETRY_SECONDS)
+                    yield outcome
+                if refused and not running and not room:
+                    if (pause := next(pauses, None)) is None:
+                        raise refusal
+                    time.sleep(pause)
+                    room = 1
+                running |= {pool.submit(self._ask, entry): entry for entry in refused[:room]}
+                del refused[:room]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # closing `calls` ends what is in flight
+
+    def _ask(self, entry: Entry) -> Outcome:
+        source = None
+        try:
+            source = entry.load()
+            result = self._calls.run(Request(source, self._task), self._timeout)
+        except Unavailable:
+            raise
+        except VisionDecodeError as error:
+            if source and isinstance(error, InvalidRequest):
+                self._check_task(error)
+            return Outcome(entry.name, entry.fingerprint, None, str(error))
+        self._task_works = True
+        return Outcome(entry.name, entry.fingerprint, to_record(entry.name, result))
+
+    def _check_task(self, refusal: InvalidRequest) -> None:
+        """If a blank image is refused in the same words, the fault is the task's, and no image can succeed."""
+        if self._task_works:
+            return
+        try:
+            self._calls.run(Request(_BLANK, self._task), self._timeout)
+        except VisionDecodeError as error:
+            if str(error) == str(refusal):
+                raise refusal from None
+        else:
+            self._task_works = True

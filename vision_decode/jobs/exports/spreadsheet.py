@@ -1,0 +1,65 @@
+"""CSV that a spreadsheet opens with every name and phrase still text."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vision_decode.jobs.exports.labels import Labels
+from vision_decode.jobs.folder import CSV, replacing
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+# Where the list separator is a semicolon, quotes in the middle of a line do not keep a cell whole.
+_INNER_FORMULA = re.compile(r'([;\t\r\n])(?=[\s"]*[=+@-])')
+_NUMBER_OR_DATE = re.compile(r"[\s$€£(.]*\d[\d\s.,:/e+%)-]*|true|false", re.IGNORECASE)
+
+
+def write_csv(labels: Labels) -> Path:
+    # Excel takes UTF-8 for the local code page unless it begins with a byte-order mark.
+    with replacing(labels.folder / CSV, "utf-8-sig") as file:
+        writer = csv.writer(file)
+        rows = _value_rows(labels) if labels.task == "extract" else _object_rows(labels)
+        writer.writerow(map(_cell, ["image", "width", "height", *next(rows), "finish", "labelled_by"]))
+        for record, *cells in rows:
+            row = [record["image"], record["width"], record["height"], *cells, record.get("finish")]
+            writer.writerow(map(_cell, [*row, f"model: {labels.model}"]))
+    return labels.folder / CSV
+
+
+def _object_rows(labels: Labels) -> Iterator[list[Any]]:
+    """The names of the columns; then each row's record and cells."""
+    sides = ["x_min", "y_min", "x_max", "y_max"] if labels.task == "detect" else ["x", "y"]
+    yield ["class", "phrase", "score", *sides]
+    for image in labels.images():
+        for label in image.labels:
+            numbers = (round(value, 6) for value in (label.score, *label.place))
+            yield [image.record, label.class_name, label.phrase, *numbers]
+        if not image.labels:
+            yield [image.record, *[None] * (3 + len(sides))]
+
+
+def _value_rows(labels: Labels) -> Iterator[list[Any]]:
+    columns = list(dict.fromkeys(column for image in labels.images() for column in _fields(image.record))) or ["value"]
+    yield columns
+    for image in labels.images():
+        yield [image.record, *map(_fields(image.record).get, columns)]
+
+
+def _fields(record: dict[str, Any]) -> dict[str, Any]:
+    value = record.get("value")
+    if isinstance(value, dict):
+        return {f"value.{name}": field for name, field in value.items()}
+    return {"value": value} if record.get("has_value") else {}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    value = _INNER_FORMULA.sub(r"\1'", value.replace("\0", ""))
+    return "'" + value if _FORMULA.match(value) or _NUMBER_OR_DATE.fullmatch(value) else value

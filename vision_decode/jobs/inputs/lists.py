@@ -1,0 +1,123 @@
+"""The images that a list file or a manifest names."""
+
+import contextlib
+import json
+import os
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from vision_decode.errors import InvalidRequest
+from vision_decode.jobs import tables
+from vision_decode.jobs.inputs.walk import has_image_suffix
+from vision_decode.jobs.progress import say
+
+# The first that a manifest has is used.
+_COLUMNS = (
+    *("imagepath", "imgpath", "filepath", "path", "image", "imagefile", "filename", "file", "imagename", "img"),
+    *("photo", "picture", "images", "files", "paths", "sourceref"),
+)
+
+
+def listed_names(path: Path) -> Iterator[str]:
+    """Relative to the list's folder, unless the list gives an absolute path outside it."""
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json", ".manifest")
+    for text in _from_json(path) if is_json else _from_table(path):
+        if text.startswith("file://"):
+            text = url2pathname(urlsplit(text).path)
+        if "://" in text:
+            yield text
+            continue
+        found = _locate(text, path.parent)
+        place = Path(os.path.normpath(path.parent / (found or text)))
+        # `find` lists folders, resource forks and the list itself too.
+        if place.name.startswith("._") or place == path or (found and place.is_dir()):
+            continue
+        yield (place.relative_to(path.parent) if place.is_relative_to(path.parent) else Path(found or text)).as_posix()
+
+
+def _locate(text: str, folder: Path) -> str | None:
+    """The spelling under which the file exists: a list may come from Windows, a Mac or another folder."""
+    spellings = [text]
+    for code_page in ("cp1252", "mac_roman"):
+        with contextlib.suppress(UnicodeError):
+            spellings.append(text.encode("utf-8", "surrogateescape").decode(code_page))
+    for base in (folder, Path.cwd()):
+        for spelling in spellings:
+            forward = os.path.expanduser(spelling.replace("\\", "/"))  # noqa: PTH111
+            for form in (spelling, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)):
+                if os.path.lexists(base / form):
+                    return os.path.normpath(form if base == folder else base / form)
+    return None
+
+
+def _from_table(path: Path) -> Iterator[str]:
+    """A plain list is a table of one column. Only a tab splits it, since a name may have a comma."""
+    delimiters = "\t,;|" if path.suffix.lower() in (".csv", ".tsv") else "\t"
+    head = list(islice(tables.read_lines(path), tables.HEAD_LINES))
+    above = list(takewhile(lambda line: not _image_columns(line, delimiters)[1], head))
+    delimiter, columns = _image_columns(head[len(above)], delimiters) if len(above) < len(head) else ("\t", [])
+    if header := tables.find_header(above, _COLUMNS, delimiters):
+        named = [header.names.index(name) for name in _COLUMNS if name in header.names]
+        column = next((index for index in named if index in columns), named[0])  # `image` may hold only a number
+        delimiter, start = header.delimiter, header.line
+    elif len(columns) == 1:
+        column, start = columns[0], 0
+    elif columns or len(delimiters) > 1:
+        raise InvalidRequest(f"{path}: cannot tell which column holds the images; name it 'image' in a header row")
+    else:
+        column, start = 0, 0
+    for number, row in tables.read_rows(path, delimiter, start):
+        text = row[column] if column < len(row) else ""
+        if not (text and _locate(text, path.parent)):
+            if row[0].startswith("#") and (len(row) == 1 or not has_image_suffix(text)):
+                continue
+            if header and tables.column_name(text) == header.names[column]:
+                continue  # files were joined, each with its header
+            if not text or (columns and not header and number <= len(above)):
+                say(f"{path}, line {number} names no image, and is skipped")
+                continue
+        yield text
+
+
+def _image_columns(line: str, delimiters: str) -> tuple[str, list[int]]:
+    """The delimiter that splits a line most, and the cells that then look like an image's name."""
+    best: tuple[int, str, list[int]] = (0, delimiters[0], [])
+    for delimiter in delimiters if not line.startswith("#") else "":
+        cells = tables.split_line(line, delimiter)
+        columns = [index for index, cell in enumerate(cells) if has_image_suffix(cell)]
+        if columns and len(cells) > best[0]:
+            best = len(cells), delimiter, columns
+    return best[1:]
+
+
+def _from_json(path: Path) -> Iterator[str]:
+    for place, row in _json_rows(path):
+        if isinstance(row, dict):
+            fields = {tables.column_name(key): value for key, value in row.items() if isinstance(value, str)}
+            values = [tables.trimmed(fields[name]) for name in _COLUMNS if name in fields]
+            row = next(filter(has_image_suffix, values), values[0] if values else None)
+        if not isinstance(row, str) or not tables.trimmed(row):
+            raise InvalidRequest(f'{path}, {place} names no image; write it as {{"image": "photos/1.jpg"}}')
+        yield tables.trimmed(row)
+
+
+def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    lines = ((number, tables.trimmed(line)) for number, line in enumerate(tables.read_lines(path), 1))
+    number = 0
+    try:
+        for number, line in lines:
+            if line.startswith("["):  # one array, not a row on each line
+                rows = json.loads("\n".join([line, *(rest for _, rest in lines)]))
+                yield from ((f"item {index}", row) for index, row in enumerate(rows, 1))
+            elif line and not line.startswith(("#", "//")):
+                yield f"line {number}", json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InvalidRequest(
+            f"{path}, line {number + error.lineno - 1} is not JSON ({error.msg}); "
+            'a manifest has one row on each line, such as {"image": "photos/1.jpg"}'
+        ) from None

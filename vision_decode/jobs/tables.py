@@ -1,0 +1,111 @@
+"""Text files and tables as editors and spreadsheets save them."""
+
+import codecs
+import contextlib
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vision_decode.errors import InvalidRequest
+
+HEAD_LINES = 50  # how far down a header may be
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark begins it
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_EDGES = re.compile(r"^[\s\ufeff\u200b\x1a]+|[\s\ufeff\u200b\x1a]+$")
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # from 1
+    delimiter: str
+    names: list[str]  # each as `column_name` gives it
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Bytes that are not UTF-8 come as lone surrogates, as they do in a file's name."""
+    try:
+        with path.open("rb") as binary:
+            encoding = _encoding(binary.read(4096))
+        with path.open(encoding=encoding, errors="surrogateescape") as file:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                yield line.lstrip("\ufeff")
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidRequest(f"{path} is not text; save it as UTF-8 text or CSV") from None
+
+
+def trimmed(text: str) -> str:
+    return _EDGES.sub("", text)
+
+
+def column_name(cell: str) -> str:
+    """`File Name`, `file_name` and `filename` are one name."""
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    with contextlib.suppress(csv.Error):
+        return [trimmed(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    return []
+
+
+def find_header(lines: Iterable[str], known: Collection[str], delimiters: str) -> Header | None:
+    """The widest row with a known name, since a title above it may have one too.
+
+    A row of one cell gets the first delimiter.
+    """
+    headers = (
+        Header(number, delimiter, [column_name(cell) for cell in split_line(line, delimiter)])
+        for number, line in enumerate(lines, 1)
+        for delimiter in delimiters
+    )
+    return max(
+        (header for header in headers if any(name in known for name in header.names)),
+        key=lambda header: (sum(map(bool, header.names)), -header.line, len(header.names)),
+        default=None,
+    )
+
+
+def read_rows(path: Path, delimiter: str, after_line: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the number of its first line."""
+    lines = read_lines(path)
+    for _ in range(after_line):
+        next(lines)
+    ended = False
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        yield from lines
+        ended = True
+
+    reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True)
+    number = after_line + 1
+    try:
+        for row in reader:
+            if ended:  # the reader looks past the last line only from inside quotes
+                raise csv.Error("a quote is never closed")
+            if any(cells := [trimmed(cell) for cell in row]):
+                yield number, cells
+            number = after_line + reader.line_num + 1
+    except csv.Error as error:
+        raise InvalidRequest(f"{path}, line {number}: {error}; check the quotes in that row") from None
+
+
+def _encoding(start: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if abs(even - odd) > len(start) / 8:  # UTF-16 with no mark: every other byte of ASCII is zero
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
