@@ -1,7 +1,7 @@
 """The seam between the host loop and whatever runs the model."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -33,6 +33,20 @@ class Device(Protocol):
         """Runs `work` in inference mode. It must catch its own errors."""
 
     def download(self, copies: Copies) -> Fence:
-        """The destinations are filled once the fence has passed."""
+        """The destinations are filled once the fence has passed. Until then later work must not write the sources."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Accelerator(Device, Protocol):
+    """A device with memory of its own, on which work can be recorded. These two are for loading, and do wait."""
+
+    def settle(self) -> None:
+        """Makes tensors that were created outside launched work safe for it to use."""
+
+    def capture(self, work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """Runs `work` and records it. Launched work calls the result to repeat it on the same memory.
+
+        Recordings share their memory, so an output is valid only until the next replay of any of them.
+        """

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from vision_decode.device.base import Device
+from vision_decode.device.base import Accelerator, Device
 from vision_decode.engine.pipeline import Pipeline
 from vision_decode.engine.runner import Runner
 from vision_decode.engine.scheduler import Scheduler
@@ -21,10 +21,10 @@ _log = logging.getLogger(__name__)
 class Loop:
     def __init__(self, model: Model, device: Device, *, kv_pages: int, max_rows: int, pipelined: bool) -> None:
         info = model.info
-        self._store = KVStore(info.kv, kv_pages, device.torch_device)
+        self._store = KVStore(info.kv, kv_pages, device.torch_device, spare=isinstance(device, Accelerator))
         # Positions left for a prompt and its output.
         self.room = min(info.context - info.prefix_length, (kv_pages - pages_for(info.prefix_length)) * PAGE_SIZE)
-        runner = Runner(model, device, self._store, max_rows)
+        runner = self._runner = Runner(model, device, self._store, max_rows)
         self._scheduler = Scheduler(self._store, info.prefix_length, max_rows, runner.plan_encoding)
         self._pipeline = Pipeline(self._scheduler, runner, pipelined=pipelined)
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -51,6 +51,7 @@ class Loop:
         scheduler = self._scheduler
         return {
             **self._pipeline.counts,
+            **self._runner.counts,
             "prefix_hits": scheduler.prefix_hits,
             "prefix_misses": scheduler.prefix_misses,
             "waiting_sequences": len(scheduler.waiting),

@@ -2,24 +2,35 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from vision_decode.device.base import Device
+from vision_decode.device.base import Accelerator, Device
+from vision_decode.device.transfer import pinned_for
+from vision_decode.engine.graphs import DecodeGraphs
 from vision_decode.engine.sampling import choose, uniform, unpack_mask
 from vision_decode.engine.scheduler import STEP_TOKENS
-from vision_decode.engine.slot import Slot
+from vision_decode.engine.slot import Inputs, Slot
 from vision_decode.engine.step import Step, StepRow
-from vision_decode.errors import VisionDecodeError
-from vision_decode.kv.attention import PagedAttention, prefix_attention
+from vision_decode.errors import Unavailable, VisionDecodeError
+from vision_decode.kv.attention import Attend, PagedAttention, prefix_attention
+from vision_decode.kv.in_place import InPlaceAttention, Kernel, load_kernel
 from vision_decode.kv.pages import KVStore, cells_of
 from vision_decode.kv.prefixes import Prefix
-from vision_decode.models.base import Batch, Model, Row
+from vision_decode.models.base import Batch, Model, Replayable, Row
 from vision_decode.tokens import Kind, Sample, Token
 
 
 class _Abandoned(Exception):
     pass
+
+
+def _reported(error: Exception) -> Exception:
+    """Running out of memory is overload. Its traceback is dropped, because that holds the failed work's tensors."""
+    if not isinstance(error, torch.OutOfMemoryError):
+        return error
+    return Unavailable("the device ran out of memory for this request; try again when it has less to do")
 
 
 class Runner:
@@ -31,10 +42,20 @@ class Runner:
             Slot(device, rows=max_rows, tokens=tokens, context=context, vocabulary=model.vocabulary.size)
             for _ in range(2)
         ]
+        self._kernel: Kernel | None = None
+        self._graphs: DecodeGraphs | None = None
+        self.counts: dict[str, int] = {}
+        if isinstance(device, Accelerator):
+            self._kernel = load_kernel(store)
+            if self._kernel and isinstance(model, Replayable):
+                self._graphs = DecodeGraphs(model, device, store, self._kernel, self._slots)
+            else:
+                device.settle()
+            self.counts = {"attention_in_place": int(bool(self._kernel)), "replayed_steps": 0}
 
     def plan_encoding(self, prefix: Prefix, pixels: object) -> None:
         info = self._model.info
-        cells = torch.from_numpy(cells_of(prefix.pages, info.prefix_length))
+        cells = pinned_for(torch.from_numpy(cells_of(prefix.pages, info.prefix_length)), self._device.torch_device)
         encoding = self._model.encode(pixels, prefix_attention(self._store, cells, causal=info.prefix_causal))
         prefix.state = encoding.state
         prefix.stages.extend(encoding.stages)
@@ -64,7 +85,7 @@ class Runner:
                 if prefix.error is None:
                     stage()
             except Exception as error:
-                prefix.error = error
+                prefix.error = _reported(error)
 
         self._device.launch(work)
 
@@ -83,6 +104,13 @@ class Runner:
         token_count, decoded = rows[-1].start + rows[-1].count, sum(count for count, _ in spans)
         longest = max((length for _, length in spans), default=0)
         prefixes = {row.sequence.prefix for row in step.rows}
+        if self._kernel and spans:
+            firsts = np.arange(len(spans)) * longest
+            slot.inputs.array[:decoded, 6] = firsts.repeat([count for count, _ in spans])
+        replay = None
+        if self._graphs and 0 < decoded == len(spans) and not any(row.opening for row in rows):
+            replay = self._graphs.prepare(step.slot, decoded)
+            self.counts["replayed_steps"] += 1
 
         def forward() -> None:
             # After a failure the inputs are garbage. The host will abandon this step when it learns of it.
@@ -90,19 +118,16 @@ class Runner:
                 raise _Abandoned
             if any(prefix and prefix.error for prefix in prefixes):
                 raise _Abandoned
-            inputs = slot.inputs.device[:token_count]
-            source, positions, cells = inputs[:, 3:].unbind(1)
-            values = torch.where(source[:, None] >= 0, earlier.samples.device[source.clamp(min=0)], inputs[:, 1:3])
-            table = slot.table.device[: len(spans) * longest].view(len(spans), longest)
-            attention = PagedAttention(self._store, spans, table, positions, cells[:decoded])
+            inputs = Inputs(slot.inputs.device[:token_count], earlier)
+            attention = self._attention(slot, spans, inputs, decoded, longest)
 
             def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
                 if step.abandoned:
                     raise _Abandoned
                 return attention(layer, q, k, v)
 
-            tokens, ends = torch.cat([inputs[:, :1], values], dim=1), slot.ends.device[: len(rows)]
-            batch = Batch(rows, tokens, positions, decoded, attend, ends[:text_rows], ends[text_rows:])
+            ends = slot.ends.device[:text_rows], slot.ends.device[text_rows : len(rows)]
+            batch = Batch(rows, inputs.tokens, inputs.positions, decoded, attend, *ends, replay() if replay else None)
             step.logits = self._model.forward(batch)
 
         def work() -> None:
@@ -111,10 +136,17 @@ class Runner:
             except _Abandoned:
                 pass
             except Exception as error:
-                step.error = error
+                step.error = _reported(error)
 
         self._device.upload([slot.inputs.up(token_count), slot.table.up(len(spans) * longest), slot.ends.up(len(rows))])
         self._device.launch(work)
+
+    def _attention(self, slot: Slot, spans: list[tuple[int, int]], inputs: Inputs, count: int, longest: int) -> Attend:
+        table, positions, cells = slot.table.device, inputs.positions[:count], inputs.cells[:count]
+        if self._kernel:
+            return InPlaceAttention(self._store, self._kernel, table, inputs.firsts[:count], positions, cells)
+        table = table[: len(spans) * longest].view(len(spans), longest)
+        return PagedAttention(self._store, spans, table, positions, cells)
 
     def _fill_inputs(self, step: Step, slot: Slot, previous: Step | None) -> tuple[list[Row], int]:
         """Also numbers the rows' outputs. Returns the rows as a model sees them, and how many are text."""
@@ -134,7 +166,7 @@ class Runner:
                 token = (source.kind, 0, 0, source.output) if source else (*sequence.tokens[index], -1)
                 inputs.append((*token, offset + index, sequence.cells[offset + index] if row.decoded else 0))
             slot.ends.array[row.output] = len(inputs) - 1
-        slot.inputs.array[: len(inputs)] = inputs
+        slot.inputs.array[: len(inputs), :6] = inputs
         return rows, sum(row.kind == Kind.TEXT for row in rows)
 
     def _fill_table(self, step: Step, slot: Slot) -> list[tuple[int, int]]:
@@ -186,7 +218,7 @@ class Runner:
             try:
                 sample()
             except Exception as error:
-                step.error = error
+                step.error = _reported(error)
 
         self._device.upload([slot.text_masks.up(masked), slot.region_masks.up(region_rows), slot.draws.up(drawn)])
         self._device.launch(work)

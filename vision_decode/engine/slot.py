@@ -26,8 +26,9 @@ class Mirror:
 
 class Slot:
     def __init__(self, device: Device, *, rows: int, tokens: int, context: int, vocabulary: int) -> None:
-        # Each input token: kind, a, b, its row in the previous step's samples or -1, position, KV cell.
-        self.inputs = Mirror(device, (tokens, 6), torch.int64)
+        # Each input token: kind, a, b, its row in the previous step's samples or -1, position, KV cell,
+        # and, for attention in place, where its row begins in `table`.
+        self.inputs = Mirror(device, (tokens, 7), torch.int64)
         self.table = Mirror(device, (rows * context,), torch.int64)  # [decoded rows, longest], flattened
         # From here on text rows come first, then region rows.
         self.ends = Mirror(device, (rows,), torch.int64)
@@ -36,3 +37,12 @@ class Slot:
         self.draws = Mirror(device, (rows, 3), torch.float32)  # temperature, top_p, a uniform number
         self.samples = Mirror(device, (rows, 2), torch.int64)  # a, b
         self.beliefs = Mirror(device, (rows, 2), torch.float32)  # mass (NaN if nothing was legal), proceed
+
+
+class Inputs:
+    """Rows of `Slot.inputs` on the device, with the tokens that the host has not seen taken from the `earlier` slot."""
+
+    def __init__(self, rows: Tensor, earlier: Slot) -> None:
+        source, self.positions, self.cells, self.firsts = rows[:, 3:].unbind(1)
+        values = torch.where(source[:, None] >= 0, earlier.samples.device[source.clamp(min=0)], rows[:, 1:3])
+        self.tokens = torch.cat([rows[:, :1], values], dim=1)

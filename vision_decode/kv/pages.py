@@ -31,11 +31,13 @@ def cells_of(pages: list[int], tokens: int) -> NDArray[np.int64]:
 
 
 class KVStore:
-    def __init__(self, shape: KVShape, page_count: int, device: torch.device) -> None:
+    def __init__(self, shape: KVShape, page_count: int, device: torch.device, *, spare: bool = False) -> None:
         self.page_count = page_count
+        self.spare_cell = page_count * PAGE_SIZE  # with `spare`, in a page that is never handed out
         # Left uninitialised, so that a page takes up memory only once used. Attention reads written cells alone.
+        cell_count = (page_count + spare) * PAGE_SIZE
         self.cells = torch.empty(
-            (shape.layers, 2, page_count * PAGE_SIZE, shape.kv_heads, shape.head_size), dtype=shape.dtype, device=device
+            (shape.layers, 2, cell_count, shape.kv_heads, shape.head_size), dtype=shape.dtype, device=device
         )
         self._free = list(range(page_count))  # a heap: low pages first, so a quiet engine stays small
 

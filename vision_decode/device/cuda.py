@@ -1,0 +1,102 @@
+"""An NVIDIA GPU as a device. Work is queued by the caller's own thread, and the GPU runs it later.
+
+    compute │ upload t │ forward t │ sample t │ upload t+1 │ forward t+1 ···
+    copy                                      │ download t │
+    host                                                   ╰ waits for this event, and for nothing else
+
+Invariants, each held by a line marked `fence`. Removing any of them fails a test.
+
+1. weights and buffers, which are made on the default stream, are whole before work reads them
+2. a download starts after the work launched before it
+3. the host reads a download, or rewrites an upload's source, only after that step's event
+4. nothing is in flight once the device is closed, so its memory can be freed
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, cuda
+
+from vision_decode.device.base import Copies
+
+_Span = tuple[cuda.Event, cuda.Event]
+
+
+class CudaFence:
+    def __init__(self, device: "CudaDevice", downloaded: cuda.Event, spans: list[_Span]) -> None:
+        self._device, self._downloaded, self._spans = device, downloaded, spans
+
+    def wait(self) -> None:
+        self._downloaded.synchronize()  # fence
+        self._device.busy_seconds += sum(start.elapsed_time(end) for start, end in self._spans) / 1000
+        self._spans = []
+
+
+class CudaDevice:
+    def __init__(self, device: torch.device) -> None:
+        self.torch_device = device
+        self.busy_seconds = 0.0
+        self._compute, self._copy = cuda.Stream(device), cuda.Stream(device)
+        self._pool = cuda.graph_pool_handle()
+        self._spans: list[_Span] = []  # around the work since the last download
+
+    def host_buffer(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        with cuda.device(self.torch_device):
+            return torch.zeros(*shape, dtype=dtype, pin_memory=True)
+
+    def settle(self) -> None:
+        cuda.synchronize(self.torch_device)  # fence
+
+    def upload(self, copies: Copies) -> None:
+        # On the compute stream, whose order keeps an upload behind the buffer's last reader and ahead of its next.
+        with self._on(self._compute):
+            _copy(copies)
+
+    def launch(self, work: Callable[[], None]) -> None:
+        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        with self._on(self._compute), torch.inference_mode():
+            start.record(self._compute)
+            work()
+            end.record(self._compute)
+        self._spans.append((start, end))
+
+    def download(self, copies: Copies) -> CudaFence:
+        downloaded = cuda.Event()
+        with self._on(self._copy):
+            self._copy.wait_stream(self._compute)  # fence
+            _copy(copies)
+            downloaded.record(self._copy)  # fence
+        spans, self._spans = self._spans, []
+        return CudaFence(self, downloaded, spans)
+
+    def capture(self, work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        graph = cuda.CUDAGraph()
+        with self._on(self._compute):
+            with torch.inference_mode():
+                work()  # libraries compile kernels and make workspaces on first use, which a capture forbids
+            # "thread_local" lets another engine's thread go on using the GPU meanwhile.
+            recording = cuda.graph(graph, pool=self._pool, stream=self._compute, capture_error_mode="thread_local")
+            with recording, torch.inference_mode():
+                output = work()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return output
+
+        return replay
+
+    def close(self) -> None:
+        with contextlib.suppress(RuntimeError):  # a GPU that has failed repeats its error at every call
+            cuda.synchronize(self.torch_device)  # fence
+
+    @contextlib.contextmanager
+    def _on(self, stream: cuda.Stream) -> Iterator[None]:
+        """The current GPU and stream belong to a thread, so they are set at each call."""
+        with cuda.device(self.torch_device), cuda.stream(stream):
+            yield
+
+
+def _copy(copies: Copies) -> None:
+    for destination, source in copies:
+        destination.copy_(source, non_blocking=True)

@@ -1,0 +1,65 @@
+"""The decoder, recorded once for each slot and batch size, so that a decode step costs the host one call.
+
+Invariants, each with a test of the same name:
+
+1. padding rows write no live kv
+2. a replay follows the inputs of its own step
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from torch import Tensor
+
+from vision_decode.device.base import Accelerator
+from vision_decode.engine.slot import Inputs, Mirror, Slot
+from vision_decode.kv.in_place import InPlaceAttention, Kernel
+from vision_decode.kv.pages import KVStore
+from vision_decode.models.base import Replayable
+
+_log = logging.getLogger(__name__)
+
+
+def batch_sizes(max_rows: int) -> list[int]:
+    return [size for size in (1, 2, 4, 8, *range(16, max_rows, 16)) if size < max_rows] + [max_rows]
+
+
+class DecodeGraphs:
+    def __init__(
+        self, model: Replayable, device: Accelerator, store: KVStore, kernel: Kernel, slots: Sequence[Slot]
+    ) -> None:
+        self._model, self._device, self._store, self._kernel, self._slots = model, device, store, kernel, slots
+        self._sizes = batch_sizes(len(slots[0].ends.array))
+        # A padding row is text token 0 at position 0. It reads the first row's first cell and writes the spare one.
+        self._padding = (0, 0, 0, -1, 0, store.spare_cell, 0)
+        # Apart from the slot's own inputs, where rows that skip the decoder lie in the padding's place.
+        self._padded = [Mirror(device, (self._sizes[-1], len(self._padding)), slot.inputs.host.dtype) for slot in slots]
+        self._replays: dict[tuple[int, int], Callable[[], Tensor]] = {}
+        for padded in self._padded:
+            padded.array[:] = self._padding
+            padded.device.copy_(padded.host)
+        device.settle()
+        try:
+            # Largest first, so that the others fit in the memory that it took.
+            keys = [(slot, size) for size in reversed(self._sizes) for slot in range(len(slots))]
+            self._replays = {key: device.capture(partial(self._decode, *key)) for key in keys}
+        except Exception as error:
+            _log.warning("CUDA graphs could not be recorded, so decoding is slower. The cause: %r", error)
+
+    def __len__(self) -> int:
+        return len(self._replays)
+
+    def prepare(self, slot: int, rows: int) -> Callable[[], Tensor]:
+        """Uploads the slot's first `rows` inputs. Launched work calls the result, which gives their hidden states."""
+        size, padded = next(size for size in self._sizes if size >= rows), self._padded[slot]
+        padded.array[:rows] = self._slots[slot].inputs.array[:rows]
+        padded.array[rows:size] = self._padding
+        self._device.upload([padded.up(size)])
+        return lambda: self._replays[slot, size]()[:rows]
+
+    def _decode(self, slot: int, size: int) -> Tensor:
+        inputs = Inputs(self._padded[slot].device[:size], self._slots[1 - slot])
+        table = self._slots[slot].table.device
+        attend = InPlaceAttention(self._store, self._kernel, table, inputs.firsts, inputs.positions, inputs.cells)
+        return self._model.decode(inputs.tokens, inputs.positions, attend)
