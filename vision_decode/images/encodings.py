@@ -25,7 +25,7 @@ class Encoding:
 
 def _packed(order: str, plane: Plane) -> Image.Image:
     size = plane.shape[1] // len(order), plane.shape[0]
-    return Image.frombytes("L" if order == "L" else "RGB", size, np.ascontiguousarray(plane).data, "raw", order)
+    return Image.frombytes("L" if order == "L" else "RGB", size, plane.tobytes(), "raw", order)
 
 
 def _bayer(pattern: str, plane: Plane) -> Image.Image:

@@ -6,11 +6,13 @@ apply Pillow's process-wide pixel limit in place of the caller's.
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import IO
+from typing import IO, cast
 
 from PIL import ImageFile
 
 from vision_decode.errors import InvalidRequest
+
+Opener = Callable[[IO[bytes]], ImageFile.ImageFile]
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
@@ -52,9 +54,8 @@ def format_of(data: bytes, name: str) -> str:
     raise InvalidRequest(f"{name} is not an image in a supported format. Give a {_READABLE} image.")
 
 
-def opener_for(kind: str, name: str) -> Callable[[IO[bytes]], ImageFile.ImageFile]:
+def opener_for(kind: str, name: str) -> Opener:
     """What reads the header of a file of this format."""
-    opener: Callable[[IO[bytes]], ImageFile.ImageFile]
     try:
         if kind == "HEIC":
             # Not registered with Pillow, which would change `Image.open` for the whole program.
@@ -70,4 +71,4 @@ def opener_for(kind: str, name: str) -> Callable[[IO[bytes]], ImageFile.ImageFil
             f"{name} is in {kind} format, which this installation cannot decode. "
             f"Run `pip install --upgrade {package}`, or convert it to JPEG or PNG."
         ) from None
-    return opener
+    return cast(Opener, opener)

@@ -26,6 +26,8 @@ class _StrictReader(io.BytesIO):
 
 def pillow_reads(data: bytes) -> bool:
     """Raises if the file is cut short, before Pillow and libtiff print their own complaints about that."""
+    if data.startswith(b"MM\0+"):  # Pillow misreads the header of a big-endian BigTIFF
+        return False
     try:
         image = TiffImagePlugin.TiffImageFile(_StrictReader(data))
     except SyntaxError:
