@@ -144,8 +144,8 @@ static float pack_output(const float *weights, long groups, uint8_t *column) {
 typedef struct {
     uint8_t *panels;
     float *scales, *bias; /* padded to whole panels */
-    float *gain, *shift;  /* of a norm on the way in; no `shift` means RMS, and no `gain` means none */
-    long inputs, outputs, gated;
+    float *gain;          /* of the norm on the way in, if there is one; it is RMS unless `centred` */
+    long inputs, outputs, gated, centred;
     double eps;
 } Matrix;
 
@@ -170,16 +170,12 @@ static void prepare_row(const Matrix *m, const float *x, long groups, Group *to)
         float total = 0, squares = 0;
 #pragma omp simd reduction(+ : total)
         for (long i = 0; i < width; i++) total += x[i];
-        float mean = m->shift ? total / width : 0;
+        float mean = m->centred ? total / width : 0;
 #pragma omp simd reduction(+ : squares)
         for (long i = 0; i < width; i++) squares += (x[i] - mean) * (x[i] - mean);
         float inverse = 1.f / __builtin_sqrtf(squares / width + (float)m->eps);
 #pragma omp simd
         for (long i = 0; i < width; i++) row[i] = (x[i] - mean) * inverse * m->gain[i];
-        if (m->shift) {
-#pragma omp simd
-            for (long i = 0; i < width; i++) row[i] += m->shift[i];
-        }
     } else {
         memcpy(row, x, width * sizeof(float));
     }

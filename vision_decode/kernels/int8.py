@@ -15,8 +15,8 @@ _GROUP_BYTES = GROUP + 8
 
 class _Matrix(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("panels", "scales", "bias", "gain", "shift")),
-        *((name, ctypes.c_long) for name in ("inputs", "outputs", "gated")),
+        *((name, ctypes.c_void_p) for name in ("panels", "scales", "bias", "gain")),
+        *((name, ctypes.c_long) for name in ("inputs", "outputs", "gated", "centred")),
         ("eps", ctypes.c_double),
     )
 
@@ -39,21 +39,23 @@ class Int8Matrix:
         self._inputs, self._groups = inputs * (1 + gated), -(-inputs // GROUP)
         padding = -self._outputs % GROUP
         gain, shift, eps = norm or (None, None, 0.0)
+        weight, bias = weight.float(), torch.zeros(self._outputs) if bias is None else bias.float()
+        if shift is not None:
+            bias = bias + weight @ shift
         if gain is not None:
             # A norm's gain is where most outliers come from. Half of it moves into the weights, which have room.
             moved = gain.abs().clamp(min=1e-3).sqrt()
-            weight, gain, shift = weight * moved, gain / moved, None if shift is None else shift / moved
+            weight, gain = weight * moved, gain / moved
         self._tensors = (
             torch.zeros((self._outputs + padding) * self._groups * GROUP, dtype=torch.uint8),
             torch.zeros(self._outputs + padding),
-            F.pad(torch.zeros(self._outputs) if bias is None else bias.float(), (0, padding)),
+            F.pad(bias, (0, padding)),
             gain,
-            shift,
         )
         pointers = (None if tensor is None else tensor.data_ptr() for tensor in self._tensors)
-        self._matrix = _Matrix(*pointers, inputs, self._outputs, gated, eps)
+        self._matrix = _Matrix(*pointers, inputs, self._outputs, gated, shift is not None, eps)
         self._address = ctypes.addressof(self._matrix)
-        weight = weight.float().contiguous()
+        weight = weight.contiguous()
         self._library.pack(self._address, weight.data_ptr(), torch.get_num_threads())
 
     def __call__(self, x: Tensor, gelu: bool, add_to: Tensor | None) -> Tensor:

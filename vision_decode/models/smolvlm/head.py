@@ -184,7 +184,7 @@ class RegionHead(nn.Module):
         return self.select(proposals, image.tokens, proposals.objectness.topk(count).indices)
 
     def score(self, scene: Scene, phrases: PhraseEvidence, names: Tensor) -> Tensor:
-        """Logits [phrases, candidates], before calibration. `names` holds each phrase's index in `shape.names`, or -1."""
+        """Uncalibrated logits [phrases, candidates]. `names` holds each phrase's index in `shape.names`, or -1."""
         count, side, grid = len(names), self.shape.token_grid, self.shape.grid
         # How far the decoder's image tokens already spell the phrase.
         spelled = torch.cat(

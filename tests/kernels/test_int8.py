@@ -1,0 +1,94 @@
+"""Each compiled kernel beside plain torch, in every instruction set that this processor has."""
+
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from vision_decode import InvalidRequest
+from vision_decode.device.precision import choose_placement
+from vision_decode.kernels import build
+from vision_decode.kv.attention import PagedAttention
+from vision_decode.kv.pages import KVShape, KVStore
+from vision_decode.models.layers import LayerNorm, Linear, full_attention
+
+CPU = torch.device("cpu")
+PLAIN = choose_placement(CPU, "float32")
+
+
+@pytest.fixture(params=["avx512-vnni", "avx2"])
+def int8(request, monkeypatch):
+    if request.param not in build.instruction_sets() or not shutil.which("gcc"):
+        pytest.skip(f"needs gcc and a processor with {request.param}")
+    monkeypatch.setenv("VISION_DECODE_KERNELS", request.param)
+    torch.manual_seed(0)
+    return choose_placement(CPU, "int8")
+
+
+def error(got, expected):
+    return float((got - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("fused", ["nothing", "layer norm", "rms norm", "gate", "gelu", "sum"])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 64, 64), (5, 100, 37), (203, 576, 130)])
+def test_a_product_matches_float32(int8, fused, rows, inputs, outputs):
+    weight, bias = torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs) / 4
+    shift = torch.randn(inputs) if fused == "layer norm" else None
+    norm = LayerNorm(torch.randn(inputs), shift, 1e-5, PLAIN) if "norm" in fused else None
+    x, before = torch.randn(rows, inputs * (2 if fused == "gate" else 1)) + 0.5, torch.randn(rows, outputs)
+    got, expected = (
+        Linear(weight, bias, placement, norm=norm, gated=fused == "gate")(
+            x, gelu=fused == "gelu", add_to=before.clone() if fused == "sum" else None
+        )
+        for placement in (int8, PLAIN)
+    )
+    assert error(got, expected) < 0.02
+
+
+def test_a_row_gets_the_same_bits_in_any_batch(int8):
+    layer, x = Linear(torch.randn(200, 192), None, int8), torch.randn(111, 192)
+    assert torch.equal(layer(x), torch.cat([layer(row[None]) for row in x]))
+
+
+def test_extreme_values_do_not_overflow_and_zeros_stay_zero(int8):
+    layer = Linear(torch.tensor([[1.0] * 128, [-1.0] * 128, [0.0] * 128]), None, int8)
+    got = layer(torch.tensor([[-3.0] * 128, [0.0] * 128]))
+    torch.testing.assert_close(got, torch.tensor([[-384.0, 384, 0], [0, 0, 0]]))
+
+
+def test_a_wrong_shape_never_reaches_the_kernel(int8):
+    with pytest.raises(ValueError, match="cannot take"):
+        Linear(torch.randn(8, 64), None, int8)(torch.randn(2, 32))
+
+
+def test_image_attention_matches_float32(int8):
+    qkv = torch.randn(256, 3 * 2 * 64)
+    qkv[:, 128:131] += 20  # keys share large offsets in real towers
+    got = full_attention(qkv, 2, in_int8=True)
+    assert 0 < error(got, full_attention(qkv, 2)) < 0.03
+
+
+def test_paged_attention_matches_attention_over_each_row(int8):
+    store = KVStore(KVShape(2, 2, 64, torch.bfloat16), 4, CPU)
+    store.cells.normal_()
+    order = torch.randperm(64)
+    table, spans = torch.stack([order[:20], order[20:40]]), [(1, 17), (3, 20)]
+    positions, cells = torch.tensor([16, 17, 18, 19]), order[[16, 37, 38, 39]]
+    q, k, v = torch.randn(4, 6, 64), torch.randn(4, 2, 64), torch.randn(4, 2, 64)
+    got = PagedAttention(store, spans, table, positions, cells)(1, q, k, v)
+    assert torch.equal(store.cells[1][:, cells], torch.stack([k, v]).bfloat16())
+    for token, row in enumerate([0, 1, 1, 1]):
+        keys, values = store.cells[1][:, table[row, : positions[token] + 1]].float().transpose(1, 2)
+        expected = F.scaled_dot_product_attention(q[token, :, None], keys, values, enable_gqa=True)
+        torch.testing.assert_close(got[token], expected.flatten(), atol=1e-4, rtol=1e-4)
+
+
+def test_with_no_compiler_auto_takes_floats_and_int8_says_why_not(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("VISION_DECODE_KERNELS", raising=False)
+    build._library.cache_clear()
+    assert not choose_placement(CPU, "auto").int8
+    with pytest.raises(InvalidRequest, match=r"needs gcc|needs Linux"):
+        choose_placement(CPU, "int8")
