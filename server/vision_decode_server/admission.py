@@ -38,7 +38,8 @@ class Place:
             )
         if queue.bytes + count > queue.max_bytes:
             raise Unavailable(
-                f"the server is full: it holds {queue.bytes} bytes of images. Try again later, or raise --max-queue-bytes"
+                f"the server is full: it holds {queue.bytes} bytes of images. "
+                "Try again later, or raise --max-queue-bytes"
             )
         queue.bytes += count
         self._bytes += count

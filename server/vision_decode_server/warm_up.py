@@ -12,3 +12,4 @@ def warm_up(engine: "Engine") -> None:
     image = Image.radial_gradient("L").convert("RGB")
     engine.detect(image, "circle", max_objects=1, threshold=0)
     engine.caption(image, "short", max_tokens=2)
+    engine.extract(image, {"type": "boolean"}, max_tokens=2)

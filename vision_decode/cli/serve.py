@@ -9,9 +9,10 @@ import signal
 import time
 from pathlib import Path
 
+from vision_decode_server.settings import Settings
+
 from vision_decode.cli import options
 from vision_decode.errors import InvalidRequest, VisionDecodeError
-from vision_decode_server.settings import Settings
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
