@@ -1,5 +1,6 @@
 """The first requests pay for imports, kernels and memory, so a server makes them itself."""
 
+import math
 from typing import TYPE_CHECKING
 
 from PIL import Image
@@ -9,7 +10,8 @@ if TYPE_CHECKING:
 
 
 def warm_up(engine: "Engine") -> None:
-    image = Image.radial_gradient("L").convert("RGB")
+    side = min(256, math.isqrt(int(engine.info()["max_pixels"])))
+    image = Image.radial_gradient("L").resize((side, side))
     engine.detect(image, "circle", max_objects=1, threshold=0)
     engine.caption(image, "short", max_tokens=2)
     engine.extract(image, {"type": "boolean"}, max_tokens=2)
