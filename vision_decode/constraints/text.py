@@ -22,7 +22,7 @@ class TextConstraint:
         leading_space: bool,
         emit: Callable[[str], None],
     ) -> None:
-        self._tokenizer, self._end_id, self._banned_ids = tokenizer, end_id, banned_ids
+        self._tokenizer, self._end_id, self._banned = tokenizer, end_id, np.array(banned_ids, np.uint32)
         self._leading_space, self._emit = leading_space, emit
         self._stream = DecodeStream(skip_special_tokens=True)  # holds back a character until it is whole
         self._decoded = 0  # characters
@@ -34,8 +34,7 @@ class TextConstraint:
         return Kind.TEXT
 
     def fill_mask(self, mask: NDArray[Any]) -> None:
-        for token in self._banned_ids:
-            mask.view(np.uint32)[token // 32] &= ~np.uint32(1 << token % 32)
+        np.bitwise_and.at(mask.view(np.uint32), self._banned // 32, ~(np.uint32(1) << self._banned % 32))
 
     def commit(self, sample: Sample) -> Sequence[int]:
         if sample.token.a == self._end_id:
@@ -49,7 +48,9 @@ class TextConstraint:
         self._end("limit")
 
     def _end(self, finish: Finish) -> None:
-        self._add(self._tokenizer.decode(self.ids)[self._decoded :])
+        held_back = self._tokenizer.decode(self.ids)[self._decoded :]
+        # A limit may fall inside a character, whose first bytes decode to the replacement mark.
+        self._add(held_back.rstrip("\ufffd") if finish == "limit" else held_back)
         self.finish = finish
 
     def _add(self, chunk: str) -> None:

@@ -11,7 +11,7 @@ from vision_decode.schemas.validation import Judge
 
 def options_of(root: Schema, judge: Judge) -> list[Any] | None:
     """Every valid value, if the schema lists them."""
-    listed = _listed(root, root)
+    listed = listed_values(root, root)
     if listed is None:
         return None
     options = list({_json(option): option for option in listed}.values())
@@ -31,8 +31,10 @@ def names_of(options: list[Any]) -> list[str]:
 def spellings_of(options: list[Any]) -> list[list[str]]:
     """For each option, its word in the prompt and then that word capitalised. No two options share one."""
     words = names_of(options)
-    if all(isinstance(option, bool) for option in options):
-        words = ["yes" if option else "no" for option in options]
+    if all(isinstance(option, bool | None) for option in options):
+        words = [{True: "yes", False: "no", None: "unknown"}[option] for option in options]
+    elif None in options and "null" in words and "none" not in words and all(w == w.strip() != "" for w in words):
+        words[options.index(None)] = "none"
     elif any(not word or word != word.strip() for word in words):
         words = [_json(option) for option in options]
     forms = [list(dict.fromkeys([word, word[0].upper() + word[1:]])) for word in words]
@@ -44,11 +46,12 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _listed(root: Schema, node: Schema) -> list[Any] | None:
+def listed_values(root: Schema, node: Schema) -> list[Any] | None:
+    """Some may be ruled out by other keywords."""
     core = unwrap(root, node)[-1]
     if "const" in core or "enum" in core:
         return [core["const"]] if "const" in core else list(core["enum"])
     if types(core) and set(types(core)) <= {"boolean", "null"}:
         return [True, False, None]  # the judge drops those of the wrong type
-    parts = [_listed(root, branch) for branch in branches(core)]
+    parts = [listed_values(root, branch) for branch in branches(core)]
     return [option for part in parts for option in part or ()] if parts and None not in parts else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from vision_decode.requests import MAX_OBJECTS, MAX_PHRASE_CHARACTERS
 from vision_decode.results import Box, Point
-from vision_decode.schemas.tree import GROUND, Schema, branches, refusal, rules, types, unwrap
+from vision_decode.schemas.tree import GROUND, Schema, branches, refusal, rules, types, unwrap, words_of
 from vision_decode.schemas.validation import Judge
 
 # Words of a field's name that say nothing about what to look for.
@@ -92,7 +92,7 @@ class GroundedReader:
         siblings = owner.get("properties", {})
         strings = [key for key, node in siblings.items() if key == name or self._is_string(node)]
         described = [node["description"] for node in chain if node.get("description", "").strip()]
-        own_words = " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", name).lower().split())
+        own_words = words_of(name)
         # Pydantic gives each field its own name as a title, and each class too.
         automatic = (own_words, name.lower().replace("_", " "), "box", "point", "")
         titled = [node["title"] for node in chain if node.get("title", "").strip().lower() not in automatic]

@@ -1,21 +1,49 @@
 """What the prompt says about the answer's form."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from vision_decode.schemas.tree import GROUND, UNIONS, Schema, types, unwrap
 
-_MAX_LISTED_OPTIONS = 40
+MAX_LISTED_OPTIONS = 40
 _MAX_NOTE_CHARACTERS = 300
 _MAX_CHARACTERS = 4000
+_BRIEFLY = "\nGive a very brief answer."
 
 
-def choice_instructions(root: Schema, words: list[str]) -> list[str]:
-    """Lines, the most needed first. Each option is scored after its own copy, so a long list is left out."""
-    listed = f"Answer with one of: {', '.join(words)}."
-    short = len(words) <= _MAX_LISTED_OPTIONS and len(listed) <= _MAX_CHARACTERS
-    return [*filter(None, [_note(unwrap(root, root), "")]), listed if short else "Give a very brief answer."]
+def choice_question(prompt: str, root: Schema, words: list[str]) -> str:
+    """`prompt` is empty unless the caller gave one."""
+    note = note_on(unwrap(root, root), "")
+    if not prompt:
+        return question_about(note, words)
+    return "\n".join(filter(None, [note, f"{prompt}{_how_to_answer(words)}"]))
+
+
+def question_about(subject: str, words: list[str]) -> str:
+    if subject.endswith("?"):
+        return subject + _how_to_answer(words)
+    subject = re.sub(r"^(the|whether|if|true if) ", "", subject.rstrip("."), flags=re.IGNORECASE)
+    if _is_yes_or_no(words):
+        return f"Is this true of the image: {subject}?" * bool(subject) + _how_to_answer(words)
+    listed = f": {', '.join(words[:-1])} or {words[-1]}" * _is_short(words)
+    return f"What is {f'the {subject} ' * bool(subject)}in this image{listed}?{_BRIEFLY}"
+
+
+def _how_to_answer(words: list[str]) -> str:
+    if _is_yes_or_no(words):
+        return " Answer yes or no."
+    return f" Answer with one of: {', '.join(words)}." if _is_short(words) else _BRIEFLY
+
+
+def _is_yes_or_no(words: list[str]) -> bool:
+    return {word.lower() for word in words} - {"unknown"} == {"yes", "no"}
+
+
+def _is_short(words: list[str]) -> bool:
+    """Each option is scored after its own copy of the question, so a long list is left out."""
+    return len(words) <= MAX_LISTED_OPTIONS and sum(map(len, words)) <= _MAX_NOTE_CHARACTERS * 2
 
 
 def regex_instructions(pattern: str) -> list[str]:
@@ -23,6 +51,7 @@ def regex_instructions(pattern: str) -> list[str]:
 
 
 def json_instructions(root: Schema) -> list[str]:
+    """Lines, the most needed first."""
     chain = unwrap(root, root)
     lines, characters = [], 0
     for line in _field_lines(root, root, "", set()):
@@ -30,7 +59,7 @@ def json_instructions(root: Schema) -> list[str]:
             break
         lines.append(line)
     opening = "Answer in JSON with these fields:" if lines else f"Answer in JSON: {_kind(root, root)}."
-    return [*filter(None, [_note(chain[:1], "")]), opening, *lines]
+    return [*filter(None, [note_on(chain[:1], "")]), opening, *lines]
 
 
 def _field_lines(root: Schema, node: Schema, indent: str, seen: set[int]) -> Iterator[str]:
@@ -40,7 +69,7 @@ def _field_lines(root: Schema, node: Schema, indent: str, seen: set[int]) -> Ite
     seen.add(id(core))
     for name, child in core.get("properties", {}).items():
         if child is not False and GROUND not in (kind := _kind(root, child)):
-            note = _note(unwrap(root, child), name)
+            note = note_on(unwrap(root, child), name)
             yield f"{indent}- {name} ({kind})" + f": {note}" * bool(note)
             yield from _field_lines(root, child, indent + "  ", seen)
     for keyword in (*UNIONS, "allOf", "prefixItems"):
@@ -50,7 +79,7 @@ def _field_lines(root: Schema, node: Schema, indent: str, seen: set[int]) -> Ite
         yield from _field_lines(root, core["items"], indent, seen)
 
 
-def _note(chain: list[dict[str, Any]], name: str) -> str:
+def note_on(chain: list[dict[str, Any]], name: str) -> str:
     """A title that only repeats the field's name, as Pydantic's do, adds nothing."""
     title = chain[0].get("title", "") if name else ""
     notes = [node.get("description") for node in chain] + [title * (title.lower() != name.lower().replace("_", " "))]
@@ -62,14 +91,11 @@ def _kind(root: Schema, node: Schema, depth: int = 0) -> str:
     if GROUND in core:
         return GROUND
     options = [core["const"]] if "const" in core else core.get("enum", [])
-    if 0 < len(options) <= _MAX_LISTED_OPTIONS:
+    if 0 < len(options) <= MAX_LISTED_OPTIONS:
         return " or ".join(json.dumps(option, ensure_ascii=False) for option in options)[: _MAX_CHARACTERS // 4]
     parts = [part for keyword in UNIONS for part in core.get(keyword, ())][:8]
     if parts and depth < 3:
         return " or ".join(dict.fromkeys(_kind(root, part, depth + 1) for part in parts))
     if "items" in core and depth < 3:
         return f"list of {_kind(root, core['items'], depth + 1)}"
-    kind = str(core.get("format") or " or ".join(types(core)) or "any value").replace("boolean", "true or false")
-    return kind + "".join(
-        f" {word} {core[key]}" for key, word in (("minimum", "from"), ("maximum", "to")) if key in core
-    )
+    return str(core.get("format") or " or ".join(types(core)) or "any value").replace("boolean", "true or false")

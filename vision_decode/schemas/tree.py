@@ -1,5 +1,6 @@
 """Moving about in a JSON Schema."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +26,11 @@ def refusal(where: str, problem: str) -> InvalidRequest:
 
 def shown(text: str) -> str:
     return text if len(text) <= 120 else f"{text[:57]}...{text[-60:]}"
+
+
+def words_of(name: str) -> str:
+    """`mainColour` and `main_colour` are `main colour`."""
+    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", name).lower().split())
 
 
 def rules(node: dict[str, Any]) -> set[str]:

@@ -40,7 +40,7 @@ class Gap:
 
 
 class Written:
-    """With `exact`, objects stay open and `oneOf` stays, so that llguidance can prove its branches exclusive."""
+    """With `exact`, it is instead a list of each `oneOf` with its objects left open, for llguidance to prove."""
 
     def __init__(self, root: Schema, reader: GroundedReader, *, exact: bool = False) -> None:
         self._root, self._reader, self._exact = root, reader, exact
@@ -53,11 +53,17 @@ class Written:
         }
         self._references: dict[tuple[str, bool], str] = {}
         self._pending: list[tuple[str, bool]] = []
+        self._unions: dict[int, tuple[dict[str, Any], str, bool]] = {}
         top = self._rewrite(root, "#", False)
-        definitions = {}
-        while self._pending:
+        definitions: dict[str, Schema] = {}
+        proofs: list[Schema] = []
+        while self._pending or (exact and len(proofs) < len(self._unions)):
+            if not self._pending:
+                proofs.append(self._exclusive(*list(self._unions.values())[len(proofs)]))
+                continue
             reference, merged = key = self._pending.pop()
             definitions[self._references[key]] = self._rewrite(resolve(root, reference), reference, merged)
+        top = {"type": "array", "prefixItems": proofs} if exact else top
         self.schema: dict[str, Any] = {"$ref": "#/$defs/top", "$defs": {"top": top, **definitions}}
         self.judge = Judge(self.schema)
 
@@ -105,7 +111,8 @@ class Written:
             new[keyword] = [self._rewrite(p, f"{where}/{keyword}/{i}", merged) for i, p in enumerate(node[keyword])]
         for keyword in kept & {"items", "additionalProperties"}:
             new[keyword] = self._rewrite(node[keyword], f"{where}/{keyword}", merged)
-        if "oneOf" in new and "anyOf" not in new and not self._exact:
+        if "oneOf" in new and "anyOf" not in new:
+            self._unions.setdefault(id(node), (node, where, merged))
             new["anyOf"] = new.pop("oneOf")
         if "$ref" in new:
             new["$ref"] = self._reference(node["$ref"], merged)
@@ -113,6 +120,12 @@ class Written:
             self._rewrite_properties(node, new, where, merged)
         _narrow_scalars(new, where)
         return new
+
+    def _exclusive(self, node: dict[str, Any], where: str, merged: bool) -> Schema:
+        """The proof does not look through references, so the branches are spelled out."""
+        new = self._rewrite(node, where, merged)
+        del new["anyOf"]
+        return {**new, "oneOf": [self._rewrite(unwrap(self._root, part)[-1], where, merged) for part in node["oneOf"]]}
 
     def _reference(self, reference: str, merged: bool) -> str:
         if (key := (reference, merged)) not in self._references:

@@ -2,42 +2,59 @@
 
 import copy
 from collections.abc import Generator
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from vision_decode.constraints.option import OptionConstraint
-from vision_decode.engine.sampling import choose as draw
-from vision_decode.engine.sampling import uniform
+from vision_decode.engine import sampling
 from vision_decode.engine.sequence import Spec
 from vision_decode.errors import InvalidRequest
 from vision_decode.models.base import Vocabulary
-from vision_decode.requests import Extract
+from vision_decode.requests import Extract, Sampling
 from vision_decode.results import Extraction
 from vision_decode.schemas.choices import names_of, spellings_of
-from vision_decode.schemas.instructions import choice_instructions
-from vision_decode.schemas.tree import shown
+from vision_decode.schemas.instructions import choice_question
 from vision_decode.tasks.base import Context
 from vision_decode.tasks.forms import Choice
-from vision_decode.tasks.prompting import instructed
-from vision_decode.tasks.text import text_spec
+from vision_decode.tasks.prompting import own_prompt
+from vision_decode.tasks.text import seed_of
+
+
+class Ballot:
+    """Decode `specs`, then read the outcome."""
+
+    def __init__(self, question: str, options: list[Any], context: Context) -> None:
+        self._answers = _answers(spellings_of(options), context.model.vocabulary)
+        ask = context.model.query_prompt  # anew for each, since a prompt may carry its sequence's state
+        self.specs = [Spec(ask(question), answer, len(answer.steps)) for group in self._answers for answer in group]
+        self.fits = all(len(spec.prompt.ids) + spec.budget <= context.room for spec in self.specs)
+
+    def probabilities(self) -> list[float]:
+        return self._scores().double().softmax(0).tolist()
+
+    def winner(self, how: Sampling, position: int = 0) -> int:
+        draws = torch.tensor([[how.temperature, how.top_p, sampling.uniform(seed_of(how), position)]])
+        return int(sampling.choose(self._scores()[None], None, draws)[0])
+
+    def tokens(self, index: int) -> int:
+        return min(len(answer.steps) for answer in self._answers[index]) - 1
+
+    def _scores(self) -> Tensor:
+        return torch.stack([torch.tensor([a.log_probability for a in group]).logsumexp(0) for group in self._answers])
 
 
 def choose(task: Extract, choice: Choice, context: Context) -> Generator[list[Spec], None, Extraction]:
-    spellings, names = spellings_of(choice.options), names_of(choice.options)
-    answers = _answers(spellings, context.model.vocabulary)
-    lengths = [max(len(answer.steps) for answer in group) for group in answers]
-    instructions = choice_instructions(choice.root, [group[0] for group in spellings])
-    prompt = instructed(task.prompt, instructions, context, max(lengths))
-    if len(prompt.ids) + max(lengths) > context.room:
-        longest = shown(repr(names[lengths.index(max(lengths))]))
-        raise InvalidRequest(f"the prompt and the option {longest} pass the limit of {context.room} tokens")
-    if len(answers) > 1:
-        yield [Spec(prompt, answer, len(answer.steps)) for group in answers for answer in group]
-    scores = torch.stack([torch.tensor([a.log_probability for a in group]).logsumexp(0) for group in answers])
-    spec = text_spec(prompt, answers[0][0], task.sampling)
-    index = int(draw(scores[None], None, torch.tensor([[spec.temperature, spec.top_p, uniform(spec.seed, 0)]]))[0])
-    probabilities = dict(zip(names, scores.double().softmax(0).tolist(), strict=True))
-    if min(len(answer.steps) for answer in answers[index]) - 1 > task.sampling.max_tokens:
+    words = [group[0] for group in spellings_of(choice.options)]
+    ballot = Ballot(choice_question(own_prompt(task), choice.root, words), choice.options, context)
+    if not ballot.fits:
+        raise InvalidRequest(f"the prompt and the longest option pass the limit of {context.room} tokens; shorten them")
+    if len(choice.options) > 1:
+        yield ballot.specs
+    index = ballot.winner(task.sampling)
+    probabilities = dict(zip(names_of(choice.options), ballot.probabilities(), strict=True))
+    if ballot.tokens(index) > task.sampling.max_tokens:
         return Extraction(None, False, "limit", context.width, context.height, probabilities)
     return Extraction(copy.deepcopy(choice.options[index]), True, "stop", context.width, context.height, probabilities)
 

@@ -18,7 +18,8 @@ from vision_decode.schemas.validation import matches
 from vision_decode.schemas.written import Gap
 from vision_decode.tasks.base import Context, Plan
 from vision_decode.tasks.choose import choose
-from vision_decode.tasks.forms import Choice, Record, form_of, json_grammar, lexicon_of, regex_grammar
+from vision_decode.tasks.fields import answer_fields
+from vision_decode.tasks.forms import Choice, Record, form_of, json_grammar, lexicon_of, regex_grammar, with_answers
 from vision_decode.tasks.ground import ground
 from vision_decode.tasks.prompting import instructed
 from vision_decode.tasks.text import text_spec
@@ -49,7 +50,10 @@ def _record(task: Extract, record: Record, context: Context) -> Plan:
             return False
 
     grammar = json_grammar(record, lexicon_of(context.model.vocabulary))
-    text, finish = yield from _write(task, record.instructions, grammar, valid, context)
+    answers = yield from answer_fields(task, record, context)
+    text, finish = yield from _write(task, record.instructions, with_answers(grammar, record, answers), valid, context)
+    if text is None and answers:  # other answers may be short enough
+        text, _ = yield from _write(task, record.instructions, grammar, valid, context)
     if text is None:
         return _result(None, False, finish, context)
     value = json.loads(text)
@@ -75,10 +79,10 @@ def _write(
 ) -> Generator[list[Spec], None, tuple[str | None, Finish]]:
     """Valid text within the budget, or None. Endings are searched for between rounds, off the loop's thread."""
     lexicon, sampling = grammar.lexicon, task.sampling
-    prompt = instructed(task.prompt, instructions, context, sampling.max_tokens)
-    budget = min(sampling.max_tokens, context.room - len(prompt.ids))
+    question, length = instructed(task.prompt, instructions, context, sampling.max_tokens)
+    budget = min(sampling.max_tokens, context.room - length)
     if budget < 1:
-        raise InvalidRequest(f"the prompt has {len(prompt.ids)} tokens; the limit is {context.room - 1}")
+        raise InvalidRequest(f"the prompt has {length} tokens; the limit is {context.room - 1}")
 
     def text_of(written: bytes) -> str:
         return written.decode().removeprefix(lexicon.opening)
@@ -86,7 +90,7 @@ def _write(
     def accepted(written: bytes) -> bool:
         return valid(text_of(written))
 
-    first = yield from _decode(prompt, grammar, [], budget, sampling)
+    first = yield from _decode(context.model.query_prompt(question), grammar, [], budget, sampling)
     if first.finish == "stop" and len(first.ids) <= budget and accepted(lexicon.decode(first.ids)):
         return text_of(lexicon.decode(first.ids)), "stop"
     closed = grammar.fit(first.ids, budget, accepted)
@@ -96,7 +100,7 @@ def _write(
         early = grammar.fit(first.ids, budget - spare, accepted)
         if early and early.part_ends is not None:
             written = early.kept + lexicon.encode(early.ending[: early.part_ends + 1])
-            second = yield from _decode(prompt, grammar, written, budget, sampling)
+            second = yield from _decode(context.model.query_prompt(question), grammar, written, budget, sampling)
             closed = grammar.fit(second.ids, budget, accepted) or closed
     return (text_of(lexicon.decode(closed.kept) + closed.ending) if closed else None), "limit"
 

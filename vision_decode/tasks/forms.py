@@ -1,5 +1,6 @@
 """An output format, checked and compiled for one model."""
 
+import dataclasses
 import json
 import re
 import threading
@@ -16,6 +17,7 @@ from vision_decode.schemas.choices import options_of
 from vision_decode.schemas.grounding import Grounded, GroundedReader
 from vision_decode.schemas.instructions import json_instructions
 from vision_decode.schemas.limits import read_schema
+from vision_decode.schemas.questions import Path, Question, pinned, questions_of
 from vision_decode.schemas.tree import Schema, refusal, shown, walk
 from vision_decode.schemas.validation import Judge, check_well_formed
 from vision_decode.schemas.written import Written
@@ -38,6 +40,7 @@ class Record:
     written: Written
     exact: Written | None  # if a `oneOf` needs proving
     instructions: list[str]
+    questions: list[Question]
 
 
 @lru_cache(CACHED_GRAMMARS)
@@ -51,7 +54,7 @@ def form_of(definition: str) -> Choice | Grounded | Record:
     if field := reader.field(root, "#"):
         return field
     exact = Written(root, reader, exact=True) if any("oneOf" in node for node, _ in walk(root)) else None
-    return Record(root, judge, Written(root, reader), exact, json_instructions(root))
+    return Record(root, judge, Written(root, reader), exact, json_instructions(root), questions_of(root, judge))
 
 
 def lexicon_of(vocabulary: Vocabulary) -> Lexicon:
@@ -88,6 +91,17 @@ def json_grammar(record: Record, lexicon: Lexicon) -> Closer:
     # Nothing in the grammar leads towards a pattern that may start anywhere, so the closer is given a match.
     loose = {node["pattern"] for node in nodes if not re.fullmatch(r"\^.*\$", node.get("pattern", "^$"))}
     return Closer(lexicon, matcher, True, words, [_sample(pattern, lexicon) for pattern in sorted(loose)[:8]])
+
+
+def with_answers(grammar: Closer, record: Record, answers: dict[Path, Any]) -> Closer:
+    if not answers:
+        return grammar
+    try:
+        return dataclasses.replace(
+            grammar, matcher=grammar.lexicon.json_matcher(pinned(record.written.schema, answers))
+        )
+    except GrammarError as error:
+        raise _blame(record.root, grammar.lexicon, error) from None
 
 
 def _inside_quotes(text: str) -> bytes:

@@ -1,11 +1,11 @@
 """`query` and `caption`."""
 
-import dataclasses
+import secrets
 
 from vision_decode.constraints.base import Constraint
 from vision_decode.constraints.text import TextConstraint
 from vision_decode.engine.sequence import Spec
-from vision_decode.models.base import Prompt
+from vision_decode.models.base import Prompt, Vocabulary
 from vision_decode.requests import Caption, Query, Sampling
 from vision_decode.results import Text
 from vision_decode.tasks.base import Context, Plan
@@ -17,7 +17,7 @@ def write(task: Query | Caption, context: Context) -> Plan:
     constraint = TextConstraint(
         vocabulary.tokenizer,
         end_id=vocabulary.end_id,
-        banned_ids=vocabulary.banned_ids,
+        banned_ids=_unprintable(vocabulary),
         leading_space=vocabulary.leading_space,
         emit=context.emit,
     )
@@ -27,5 +27,14 @@ def write(task: Query | Caption, context: Context) -> Plan:
 
 
 def text_spec(prompt: Prompt, constraint: Constraint, sampling: Sampling) -> Spec:
-    spec = Spec(prompt, constraint, sampling.max_tokens, sampling.temperature, sampling.top_p)
-    return spec if sampling.seed is None else dataclasses.replace(spec, seed=sampling.seed)
+    return Spec(prompt, constraint, sampling.max_tokens, sampling.temperature, sampling.top_p, seed_of(sampling))
+
+
+def seed_of(sampling: Sampling) -> int:
+    return secrets.randbits(63) if sampling.seed is None else sampling.seed
+
+
+def _unprintable(vocabulary: Vocabulary) -> list[int]:
+    """An image token would be dropped from the text, yet use up the budget and confuse the model."""
+    special = {token for token, added in vocabulary.tokenizer.get_added_tokens_decoder().items() if added.special}
+    return [token for token in special.union(vocabulary.banned_ids) - {vocabulary.end_id} if token < vocabulary.size]
