@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
@@ -37,7 +37,8 @@ def vision_handler(service: Service) -> Any:
         unary[name] = functools.partial(_answer, *task)
         if name != "Extract":
             streaming[f"Stream{name}"] = functools.partial(_stream, *task)
-    handlers = {name: grpc.stream_unary_rpc_method_handler(_with_status(rpc)) for name, rpc in unary.items()}
+    handlers: dict[str, Any] = {}
+    handlers |= {name: grpc.stream_unary_rpc_method_handler(_with_status(rpc)) for name, rpc in unary.items()}
     handlers |= {name: grpc.stream_stream_rpc_method_handler(_with_status(rpc)) for name, rpc in streaming.items()}
     return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
 
@@ -91,7 +92,7 @@ def _with_status(rpc: Callable[[Context], Awaitable[bytes | None]]) -> Any:
 
 
 @contextlib.contextmanager
-def _deadline(context: Context) -> Any:
+def _deadline(context: Context) -> Iterator[None]:
     """gRPC cancels a call whose deadline passes. This only tells that from a caller who left, for the metrics."""
     try:
         yield
