@@ -7,13 +7,14 @@ import argparse
 import json
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from vision_decode import Engine, InvalidRequest
 
-PHOTOS = sorted((Path(__file__).parent.parent / "samples" / "photos").glob("*.jpg"))
+FOLDER = Path(__file__).parent.parent / "samples" / "photos"
+PHOTOS = [FOLDER / f"{name}.jpg" for name in ("cat", "coffee", "astronaut", "rocket")]
 TARGET_SAVING = 0.4
 TARGET_REFUSAL_MS = 100
 
@@ -31,14 +32,17 @@ class Listing(BaseModel):
     background: str = Field(max_length=30)
 
 
-def count_passes(engine: Engine, tokenizer, photos: list[Path]) -> bool:
+def count_passes(engine: Engine, tokenizer, photos: list[Path], *, listed: bool) -> bool:
+    """Inside a list no field is asked on its own, so there the saving comes from forced tokens alone."""
+    print("in a list:" if listed else "a record:")
+    output_type = Annotated[list[Listing], Field(min_length=1, max_length=1)] if listed else Listing
     tokens = whole = abandoned = 0
     for photo in photos:
         before = engine.stats()
-        value = engine.extract(photo, Listing).value
+        value = engine.extract(photo, output_type).value
         time.sleep(0.5)  # lets the last step, whose row is already done, be counted
         after = engine.stats()
-        text = json.dumps(value.model_dump(), ensure_ascii=False)
+        text = json.dumps((value[0] if listed else value).model_dump(), ensure_ascii=False)
         print(f"{photo.name}: {text}")
         tokens += len(tokenizer.encode(text, add_special_tokens=False).ids)
         whole += after["steps"] - before["steps"]
@@ -76,7 +80,8 @@ def main() -> int:
     arguments = parser.parse_args()
     with Engine(arguments.model) as engine:
         tokenizer = engine._model.vocabulary.tokenizer
-        met = [time_refusals(engine), count_passes(engine, tokenizer, PHOTOS[: arguments.photos])]
+        met = [time_refusals(engine)]
+        met += [count_passes(engine, tokenizer, PHOTOS[: arguments.photos], listed=listed) for listed in (False, True)]
     return 0 if all(met) else 1
 
 

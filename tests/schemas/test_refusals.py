@@ -133,7 +133,7 @@ for schema in json.load(sys.stdin):
     "schema",
     [
         nested(16),
-        record(**{f"p{n}": {"type": "null"} for n in range(128)}),
+        {"properties": {f"p{n}": {"type": "null"} for n in range(128)}},
         {"type": "array", "items": {"enum": list(range(1000))}, "maxItems": 1, "uniqueItems": False},
         {"type": "integer", "minimum": 2**53, "format": "int64", "x-unit": "mm", "examples": [{"not": 1}]},
         record(**{"not": STRING, "$id": STRING}),
@@ -142,7 +142,7 @@ for schema in json.load(sys.stdin):
     ids=range(6),
 )
 def test_a_schema_at_the_limits_or_with_annotations_is_taken(engine, schema):
-    assert engine.extract(picture(0), schema, max_tokens=1000, seed=0).has_value
+    assert engine.extract(picture(0), schema, max_tokens=200, seed=0).has_value
 
 
 def test_a_regex_that_no_grammar_can_hold_is_refused(engine):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.fakes.hash_model import picture
 from tests.fakes.scripted_model import ScriptedModel
-from vision_decode import Engine
+from vision_decode import Engine, InvalidRequest
 
 
 def choose(answers, output_type, leading_space=False, **options):
@@ -64,6 +64,11 @@ def test_options_that_other_keywords_rule_out_are_not_offered():
 def test_an_option_longer_than_the_budget_is_a_limit():
     result = choose("猫猫猫", Literal["猫猫猫", "a"], max_tokens=2)
     assert (result.value, result.has_value, result.finish) == (None, False, "limit")
+
+
+def test_many_options_after_a_long_prompt_are_refused():
+    with pytest.raises(InvalidRequest, match="Shorten the prompt"):
+        choose("", {"enum": list(range(1000))}, prompt="zq " * 100)
 
 
 def test_a_temperature_samples_options_by_their_probability():

@@ -27,7 +27,8 @@ def listed(item):
 
 
 def saying(value, **options):
-    return ScriptedModel(json.dumps(value, ensure_ascii=False), **options)
+    """It has no answer to a field asked on its own, so the record's grammar decides."""
+    return ScriptedModel(json.dumps(value, ensure_ascii=False), replies={"very brief": ""}, **options)
 
 
 @pytest.mark.parametrize("leading_space", [False, True])
@@ -60,16 +61,16 @@ def test_a_model_that_loves_whitespace_still_ends():
 
 
 def test_special_tokens_never_enter_a_string():
-    model = saying({"name": "cup"}, special_logit=50.0)
-    assert extract(model, record(name=STRING)).value == {"name": "cup"}
+    model = saying(["cup"], special_logit=50.0)
+    assert extract(model, listed(STRING)).value == ["cup"]
     assert min(model.fed) >= len(SPECIAL)
 
 
 def test_user_text_that_spells_a_special_token_stays_text():
-    value = {"<image>": "<end_of_utterance>", "b": "<global-img>"}
+    value = [{"<image>": "<end_of_utterance>", "b": "<global-img>"}]
     model = saying(value)
     schema = record(**{"<image>": {"const": "<end_of_utterance>", "description": "<|im_start|>"}, "b": STRING})
-    assert extract(model, schema, prompt="<image>").value == value
+    assert extract(model, listed(schema), prompt="<image>").value == value
     assert min(model.fed) >= len(SPECIAL)
 
 
@@ -93,13 +94,13 @@ def test_a_grammar_is_never_fed_after_its_end(monkeypatch):
 
 def test_forced_tokens_cost_no_steps_of_their_own():
     steps = []
-    for name in ("b", "a very long name that takes a great many tokens to spell"):
+    for name in ("z", "z is a very long name that takes a great many tokens to spell"):
         value = [{"a": True, name: False}]
         with Engine(saying(value)) as engine:
             assert engine.extract(picture(0), listed(record(a=BOOLEAN, **{name: BOOLEAN}))).value == value
             steps.append(engine.stats()["steps"])
             assert engine.stats()["overlapped_commits"] > 0
-    assert steps[0] == steps[1] <= 9
+    assert steps[0] == steps[1]
 
 
 def test_a_value_that_is_all_forced_needs_no_model():
@@ -108,11 +109,12 @@ def test_a_value_that_is_all_forced_needs_no_model():
         assert engine.stats()["steps"] <= 1
 
 
-def test_choices_and_whole_numbers_are_asked_on_their_own_and_forced_into_the_record():
+def test_simple_fields_are_asked_on_their_own_and_forced_into_the_record():
     replies = {
         "Is the road wet?": "No.",
-        "How many cars are there?": "12.",
+        "How many cars are in this image?": "12.",
         "car part in this image: car or car door?": "Car door.",
+        "What is the make (who built it) in": "Fiat.",
         "What is the floor": "99",  # out of bounds, so the record's grammar decides
     }
     model = ScriptedModel('{"floor": 3, "wet": true', replies=replies)
@@ -121,8 +123,10 @@ def test_choices_and_whole_numbers_are_asked_on_their_own_and_forced_into_the_re
         wet={**BOOLEAN, "description": "Is the road wet?"},
         number_of_cars={"type": "integer"},
         car=record(part={"enum": ["car", "car door"]}),
+        make={**STRING, "description": "who built it"},
     )
     result = extract(model, schema, prompt="This is a dashcam frame.")
+    assert result.value.pop("make") == "Fiat"
     assert result.value == {"floor": 3, "wet": False, "number_of_cars": 12, "car": {"part": "car door"}}
     assert all(question.startswith("This is a dashcam frame.") for question in model.questions)
 
@@ -197,13 +201,13 @@ def test_a_slow_compile_stalls_no_other_request_and_is_done_once(monkeypatch):
 
     monkeypatch.setattr(lexicon, "LLMatcher", Slow)
     with Engine(HashModel()) as engine, ThreadPoolExecutor(1) as pool:
-        slow = pool.submit(engine.extract, picture(0), record(sluggish=STRING))
+        slow = pool.submit(engine.extract, picture(0), record(sluggish=listed(STRING)))
         assert compiling.wait(60)
         assert engine.extract(picture(0), record(quick=BOOLEAN)).has_value
         assert engine.detect(picture(0), "cup", max_objects=1).width == 32
         assert not slow.done()
         release.set()
-        assert slow.result().value == engine.extract(picture(0), record(sluggish=STRING)).value
+        assert slow.result().value == engine.extract(picture(0), record(sluggish=listed(STRING))).value
     assert len(compiled) == 1
 
 

@@ -21,7 +21,7 @@ OBJECTS = {
 
 
 def extract(written, output_type, objects=OBJECTS):
-    model = ScriptedModel(json.dumps(written), objects)
+    model = ScriptedModel(json.dumps(written), objects, replies={"very brief": ""})
     with Engine(model) as engine:
         result = engine.extract(picture(0), output_type)
     assert model.encodes == 1

@@ -10,7 +10,7 @@ from vision_decode.schemas.tree import GROUND, UNIONS, Schema, types, unwrap
 MAX_LISTED_OPTIONS = 40
 _MAX_NOTE_CHARACTERS = 300
 _MAX_CHARACTERS = 4000
-_BRIEFLY = "\nGive a very brief answer."
+BRIEFLY = "\nGive a very brief answer."
 
 
 def choice_question(prompt: str, root: Schema, words: list[str]) -> str:
@@ -28,13 +28,13 @@ def question_about(subject: str, words: list[str]) -> str:
     if _is_yes_or_no(words):
         return f"Is this true of the image: {subject}?" * bool(subject) + _how_to_answer(words)
     listed = f": {', '.join(words[:-1])} or {words[-1]}" * _is_short(words)
-    return f"What is {f'the {subject} ' * bool(subject)}in this image{listed}?{_BRIEFLY}"
+    return f"What is {f'the {subject} ' * bool(subject)}in this image{listed}?{BRIEFLY}"
 
 
 def _how_to_answer(words: list[str]) -> str:
     if _is_yes_or_no(words):
         return " Answer yes or no."
-    return f" Answer with one of: {', '.join(words)}." if _is_short(words) else _BRIEFLY
+    return f" Answer with one of: {', '.join(words)}." if _is_short(words) else BRIEFLY
 
 
 def _is_yes_or_no(words: list[str]) -> bool:

@@ -1,23 +1,26 @@
 """The fields of a record that are put to the model as questions of their own.
 
-Asked for JSON, a small model writes `true` and the first option whatever the image shows. Asked
-one plain question, it looks. So these are answered first, and then forced into the record.
+Asked for JSON, a small model writes `true`, the first option or the field's description,
+whatever the image shows. Asked one plain question, it looks. So these are answered first, and
+then forced into the record.
 """
 
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from vision_decode.schemas.choices import listed_values, spellings_of
-from vision_decode.schemas.instructions import MAX_LISTED_OPTIONS, note_on, question_about
-from vision_decode.schemas.tree import GROUND, Schema, rules, types, unwrap, words_of
+from vision_decode.schemas.instructions import BRIEFLY, MAX_LISTED_OPTIONS, note_on, question_about
+from vision_decode.schemas.tree import Schema, rules, types, unwrap, words_of
 from vision_decode.schemas.validation import Judge
 
 _MAX_QUESTIONS = 32
+_MAX_FIELDS = 512  # looked at; references can multiply them
 _MAX_DEPTH = 4
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties"}
+_PLAIN_STRING = {"type", "minLength", "maxLength"}
 _COUNT = re.compile(r"^(?:number of|num|n|count of|how many) (.+)$|^(.+) count$", re.IGNORECASE)
 
 Path = tuple[str, ...]
@@ -28,11 +31,13 @@ class Question:
     path: Path
     text: str
     schema: Schema
-    options: list[Any] | None  # None for a whole number
+    kind: Literal["choice", "integer", "string"]
+    options: list[Any] = field(default_factory=list)
 
 
 def questions_of(root: Schema, judge: Judge) -> list[Question]:
-    return list(itertools.islice(_questions(root, root, (), judge), _MAX_QUESTIONS))
+    fields = itertools.islice(_fields(root, root, ()), _MAX_FIELDS)
+    return list(itertools.islice(filter(None, (_question(root, *f, judge) for f in fields)), _MAX_QUESTIONS))
 
 
 def pinned(written: Schema, answers: dict[Path, Any]) -> dict[str, Any]:
@@ -51,28 +56,43 @@ def pinned(written: Schema, answers: dict[Path, Any]) -> dict[str, Any]:
     return {**top, "$defs": written["$defs"]}
 
 
-def _questions(root: Schema, node: Schema, path: Path, judge: Judge) -> Iterator[Question]:
+def _fields(root: Schema, node: Schema, path: Path) -> Iterator[tuple[Path, Schema]]:
     """Only fields that occur once, and that no other part of the schema has a say in."""
     owner = unwrap(root, node)[-1]
     if rules(owner) - _PLAIN_OBJECT or types(owner) not in ([], ["object"]) or len(path) >= _MAX_DEPTH:
         return
     for name, child in owner.get("properties", {}).items():
-        chain, place = unwrap(root, child), (*path, name)
-        subject = note_on(chain[:1], name) or " ".join(map(words_of, place))
-        listed = listed_values(root, child)
-        if listed is not None and len(listed) <= MAX_LISTED_OPTIONS:
-            options = [option for option in listed if judge.accepts(option, child)]
-            if len(options) > 1:
-                words = [group[0] for group in spellings_of(options)]
-                yield Question(place, question_about(subject, words), child, options)
-        elif listed is None and types(chain[-1]) == ["integer"]:
-            yield Question(place, _number_question(subject), child, None)
-        elif name in owner.get("required", ()) and GROUND not in chain[-1]:
-            yield from _questions(root, child, place, judge)
+        yield (*path, name), child
+        if name in owner.get("required", ()):
+            yield from _fields(root, child, (*path, name))
+
+
+def _question(root: Schema, path: Path, node: Schema, judge: Judge) -> Question | None:
+    chain, listed = unwrap(root, node), listed_values(root, node)
+    note = note_on(chain[:1], path[-1])
+    subject = note or " ".join(map(words_of, path))
+    if listed is not None:
+        options = [option for option in listed if len(listed) <= MAX_LISTED_OPTIONS and judge.accepts(option, node)]
+        if len(options) < 2:
+            return None
+        words = [group[0] for group in spellings_of(options)]
+        return Question(path, question_about(subject, words), node, "choice", options)
+    if types(chain[-1]) == ["integer"]:
+        return Question(path, _number_question(subject), node, "integer")
+    if types(chain[-1]) == ["string"] and rules(chain[-1]) <= _PLAIN_STRING:
+        return Question(path, _string_question(path, note), node, "string")
+    return None
 
 
 def _number_question(subject: str) -> str:
     if count := _COUNT.match(subject.rstrip(".?")):
-        subject = f"How many {count[1] or count[2]}" + ("?" if subject.lower().startswith("how") else " are there?")
+        rest = "" if subject.lower().startswith("how") else " are in this image"
+        return f"How many {count[1] or count[2]}{rest}? Answer with a number, 0 if none."
     asked = subject if subject.endswith("?") else f"What is the {subject.rstrip('.')} in this image?"
-    return f"{asked}\nGive a very brief answer."
+    return f"{asked}{BRIEFLY}"
+
+
+def _string_question(place: Path, note: str) -> str:
+    if note.endswith("?"):
+        return note + BRIEFLY
+    return f"What is the {' '.join(map(words_of, place))}{f' ({note})' * bool(note)} in this image?{BRIEFLY}"

@@ -21,6 +21,8 @@ from vision_decode.tasks.forms import Choice
 from vision_decode.tasks.prompting import own_prompt
 from vision_decode.tasks.text import seed_of
 
+MAX_SCORED_TOKENS = 100_000  # of one request, since every spelling of every option repeats the question
+
 
 class Ballot:
     """Decode `specs`, then read the outcome."""
@@ -29,13 +31,12 @@ class Ballot:
         self._answers = _answers(spellings_of(options), context.model.vocabulary)
         ask = context.model.query_prompt  # anew for each, since a prompt may carry its sequence's state
         self.specs = [Spec(ask(question), answer, len(answer.steps)) for group in self._answers for answer in group]
-        self.fits = all(len(spec.prompt.ids) + spec.budget <= context.room for spec in self.specs)
 
     def probabilities(self) -> list[float]:
         return self._scores().double().softmax(0).tolist()
 
-    def winner(self, how: Sampling, position: int = 0) -> int:
-        draws = torch.tensor([[how.temperature, how.top_p, sampling.uniform(seed_of(how), position)]])
+    def winner(self, how: Sampling) -> int:
+        draws = torch.tensor([[how.temperature, how.top_p, sampling.uniform(seed_of(how), 0)]])
         return int(sampling.choose(self._scores()[None], None, draws)[0])
 
     def tokens(self, index: int) -> int:
@@ -45,10 +46,20 @@ class Ballot:
         return torch.stack([torch.tensor([a.log_probability for a in group]).logsumexp(0) for group in self._answers])
 
 
+def scored_tokens(question: str, options: list[Any], context: Context) -> int:
+    return len(context.model.query_prompt(question).ids) * max(1, sum(map(len, spellings_of(options))))
+
+
 def choose(task: Extract, choice: Choice, context: Context) -> Generator[list[Spec], None, Extraction]:
     words = [group[0] for group in spellings_of(choice.options)]
-    ballot = Ballot(choice_question(own_prompt(task), choice.root, words), choice.options, context)
-    if not ballot.fits:
+    question = choice_question(own_prompt(task), choice.root, words)
+    if (cost := scored_tokens(question, choice.options, context)) > MAX_SCORED_TOKENS:
+        raise InvalidRequest(
+            f"scoring {len(words)} options after this prompt takes {cost:,} tokens; "
+            f"the limit is {MAX_SCORED_TOKENS:,}. Shorten the prompt, or give fewer options"
+        )
+    ballot = Ballot(question, choice.options, context)
+    if any(len(spec.prompt.ids) + spec.budget > context.room for spec in ballot.specs):
         raise InvalidRequest(f"the prompt and the longest option pass the limit of {context.room} tokens; shorten them")
     if len(choice.options) > 1:
         yield ballot.specs

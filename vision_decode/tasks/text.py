@@ -1,6 +1,7 @@
 """`query` and `caption`."""
 
 import secrets
+from collections.abc import Callable
 
 from vision_decode.constraints.base import Constraint
 from vision_decode.constraints.text import TextConstraint
@@ -12,18 +13,22 @@ from vision_decode.tasks.base import Context, Plan
 
 
 def write(task: Query | Caption, context: Context) -> Plan:
-    model, vocabulary = context.model, context.model.vocabulary
+    model = context.model
     prompt = model.query_prompt(task.question) if isinstance(task, Query) else model.caption_prompt(task.length)
-    constraint = TextConstraint(
+    constraint = free_text(model.vocabulary, context.emit)
+    yield [text_spec(prompt, constraint, task.sampling)]
+    assert constraint.finish
+    return Text(constraint.text, constraint.finish, context.width, context.height)
+
+
+def free_text(vocabulary: Vocabulary, emit: Callable[[str], None]) -> TextConstraint:
+    return TextConstraint(
         vocabulary.tokenizer,
         end_id=vocabulary.end_id,
         banned_ids=_unprintable(vocabulary),
         leading_space=vocabulary.leading_space,
-        emit=context.emit,
+        emit=emit,
     )
-    yield [text_spec(prompt, constraint, task.sampling)]
-    assert constraint.finish
-    return Text(constraint.text, constraint.finish, context.width, context.height)
 
 
 def text_spec(prompt: Prompt, constraint: Constraint, sampling: Sampling) -> Spec:
