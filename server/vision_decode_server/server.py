@@ -133,6 +133,8 @@ class Server:
         await self._publish_health()
         _log.info("draining %d requests; signal again to stop at once", self.service.readings()["queue_requests"])
         await self.service.drain()
+        if self._watcher:  # the engine is closed next, which is no fault
+            self._watcher.cancel()
         await asyncio.gather(*(front.stop(_DELIVERY_SECONDS) for front in self._fronts))
 
     async def _close(self) -> None:

@@ -35,6 +35,7 @@ def test_sigterm_under_load_loses_no_accepted_request(tiny_model):
     assert int(re.search(r"draining (\d+)", server.log)[1]) > 0
     assert "sesame" not in server.log
     assert "Traceback" not in server.log
+    assert "ERROR" not in server.log
 
 
 def test_a_second_server_on_the_port_fails_with_one_line():
