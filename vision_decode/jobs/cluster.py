@@ -34,6 +34,7 @@ _LOCAL_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, on every system: listen on loopback, and do not look for the route to a public address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_worker_niceness": "0",  # Ray's default lets any other busy process starve the engines
 }
 
 

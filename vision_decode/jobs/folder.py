@@ -82,7 +82,9 @@ def disk_faults(folder: Path) -> Iterator[None]:
     except VisionDecodeError:  # DeadlineExceeded is an OSError too
         raise
     except OSError as error:
-        raise VisionDecodeError(f"cannot write in {folder}: {error.strerror or error}. {advice}") from error
+        elsewhere = isinstance(error.filename, str) and not Path(error.filename).is_relative_to(folder)
+        action = f"use {error.filename}" if elsewhere else f"write in {folder}"
+        raise VisionDecodeError(f"cannot {action}: {error.strerror or error}. {advice}") from error
     except sqlite3.OperationalError as error:
         raise VisionDecodeError(f"cannot keep an index in the temporary folder ($TMPDIR): {error}. {advice}") from error
 

@@ -18,6 +18,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# A mark left by joining files, a terminal's colours, and the fence around text pasted from a chat.
+_DECORATION = re.compile(r"^\ufeff|\x1b\[[\d;]*[mK]|^```\w*$")
 _EDGES = re.compile(r"^[\s\ufeff\u200b\x1a]+|[\s\ufeff\u200b\x1a]+$")
 
 
@@ -37,7 +39,7 @@ def read_lines(path: Path) -> Iterator[str]:
             for line in file:
                 if "\0" in line:
                     raise UnicodeError
-                yield line.lstrip("\ufeff")
+                yield _DECORATION.sub("", line)
     except OSError as error:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:

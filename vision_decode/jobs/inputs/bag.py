@@ -47,7 +47,7 @@ class Bag:
 def choose_topic(path: Path, asked: str | None) -> str:
     """The topic as the bag spells it. None asks for its only topic of pictures."""
     with contextlib.closing(_open(path)) as reader:
-        topics = {connection.topic: connection.msgtype for connection in reader.connections}
+        topics: dict[str, str] = {connection.topic: connection.msgtype for connection in reader.connections}
         firsts = {topic: _first_message(reader, topic) for topic in sorted(topics) if topics[topic] in _IMAGE_TYPES}
     depth = [topic for topic, first in firsts.items() if first and is_depth(first)]
     usable = [topic for topic, first in firsts.items() if first and topic not in depth]

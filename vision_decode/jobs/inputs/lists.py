@@ -42,7 +42,7 @@ def listed_names(path: Path) -> Iterator[str]:
 
 def _locate(text: str, folder: Path) -> str | None:
     """The spelling under which the file exists: a list may come from Windows, a Mac or another folder."""
-    spellings = [text]
+    spellings = [text, text.replace("\N{NO-BREAK SPACE}", " ")]
     for code_page in ("cp1252", "mac_roman"):
         with contextlib.suppress(UnicodeError):
             spellings.append(text.encode("utf-8", "surrogateescape").decode(code_page))
@@ -67,7 +67,7 @@ def _from_table(path: Path) -> Iterator[str]:
         delimiter, start = header.delimiter, header.line
     elif len(columns) == 1:
         column, start = columns[0], 0
-    elif columns or len(delimiters) > 1:
+    elif columns or (head and len(delimiters) > 1):
         raise InvalidRequest(f"{path}: cannot tell which column holds the images; name it 'image' in a header row")
     else:
         column, start = 0, 0

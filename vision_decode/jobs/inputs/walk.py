@@ -25,7 +25,8 @@ def walk(root: Path, pattern: str | None) -> Iterator[str]:
         if real in seen or (prefix and holds_exported_images(root / prefix)):
             continue
         seen.add(real)
-        plain, links = [], []
+        plain: list[tuple[str, set[int]]] = []
+        links: list[tuple[str, set[int]]] = []
         try:
             with os.scandir(root / prefix) as children:
                 for child in children:
