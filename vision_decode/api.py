@@ -19,6 +19,7 @@ from vision_decode.device.choice import open_device
 from vision_decode.device.precision import choose_placement
 from vision_decode.engine.loop import Loop
 from vision_decode.errors import DeadlineExceeded, Unavailable, VisionDecodeError
+from vision_decode.kernels.build import release_threads
 from vision_decode.kv.sizing import default_pages
 from vision_decode.models.base import Model
 from vision_decode.models.loading import ModelOptions, load_model
@@ -71,6 +72,7 @@ class Engine(Calls):
         except BaseException:
             self._device.close()
             raise
+        release_threads()  # loading is done, and from here on only the device computes
         self._model, self._max_pixels = model, max_pixels
         self._planners = ThreadPoolExecutor(4, "vision-decode-plan")
         self._recent: OrderedDict[bytes, _Prepared] = OrderedDict()

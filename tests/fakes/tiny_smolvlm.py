@@ -42,8 +42,8 @@ def write_tiny_smolvlm(folder):
     head = RegionHead(HeadShape(("cat", "dog"), 32, 32, attention_maps=24, grid=8, token_grid=4, width=16))
     for layer in (head.fine_box, head.coarse_box):  # so that boxes and scores depend on the image
         torch.nn.init.normal_(layer.weight, std=0.15)
-        torch.nn.init.normal_(layer.weight[4], std=0.5)
-        layer.bias.data = torch.tensor([0.0, 0.0, -0.3, -0.3, -3.0])
+        torch.nn.init.normal_(layer.weight[6], std=0.5)
+        layer.bias.data = torch.tensor([-0.3] * 4 + [0.0, 0.0, -3.0])
     identity = Backbone(folder, Placement(torch.device("cpu"), torch.float32)).identity
     save_head(TrainedHead(head, identity, threshold=0.3), folder / FILE_NAME)
     return folder

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from vision_decode.cli import ask, batch, evaluate, extract, serve, train, verify
+from vision_decode.cli import ask, batch, bench, evaluate, extract, serve, train, verify
 from vision_decode.cli.options import report
 from vision_decode.errors import InvalidRequest, VisionDecodeError
 
 # Each has `register(commands)`, whose parsers set `run`: a function from the arguments to an exit status.
-_COMMANDS = (ask, extract, serve, batch, evaluate, train, verify)
+_COMMANDS = (ask, extract, serve, batch, evaluate, train, bench, verify)
 
 
 class _Parser(argparse.ArgumentParser):

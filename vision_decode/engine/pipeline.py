@@ -20,25 +20,37 @@ from typing import TYPE_CHECKING
 
 from vision_decode.engine.scheduler import Scheduler
 from vision_decode.engine.step import Step
+from vision_decode.engine.trace import Trace
 
 if TYPE_CHECKING:
     from vision_decode.engine.runner import Runner
 
 _log = logging.getLogger(__name__)
 
-COUNTERS = ("steps", "rows", "tokens_fed", "overlapped_commits", "zombie_rows", "abandoned_steps", "encode_stages")
+COUNTERS = (
+    "steps",
+    "rows",
+    "tokens_fed",
+    "overlapped_commits",
+    "zombie_rows",
+    "abandoned_steps",
+    "abandoned_rows",
+    "encode_stages",
+)
 
 
 class Pipeline:
     def __init__(self, scheduler: Scheduler, runner: "Runner", *, pipelined: bool) -> None:
-        self._scheduler, self._runner, self._pipelined = scheduler, runner, pipelined
+        self._scheduler, self._runner, self.pipelined = scheduler, runner, pipelined
+        self.trace = Trace()
         self._uncommitted: Step | None = None
         self._next_slot = 0
         self.counts = Counter(dict.fromkeys(COUNTERS, 0))
 
     def tick(self) -> bool:
         """False if there was nothing to do."""
-        previous, step = self._uncommitted, self._scheduler.next_step()
+        with self.trace.host("schedule"):
+            previous, step = self._uncommitted, self._scheduler.next_step()
         if step:
             self._forward(step, previous)  # needs only the device's copy of the last token
         if previous:
@@ -46,15 +58,17 @@ class Pipeline:
         if step:
             self._sample(step)  # the masks now know the committed token
         self._uncommitted = step
-        if step and not self._pipelined:
+        if step and not self.pipelined:
             self._commit(step, None)
             self._uncommitted = None
         return bool(step or previous)
 
     def _forward(self, step: Step, previous: Step | None) -> None:
         step.slot, self._next_slot = self._next_slot, 1 - self._next_slot
-        self._runner.forward(step, previous)
-        self._runner.encode(step)
+        with self.trace.host("forward"):
+            self._runner.forward(step, previous)
+        with self.trace.host("encode"):
+            self._runner.encode(step)
 
     def _sample(self, step: Step) -> None:
         for row in step.rows:
@@ -64,14 +78,20 @@ class Pipeline:
         if step.rows and (step.abandoned or not any(row.sampled for row in step.rows)):
             step.abandoned = True
             step.rewind()
-            self.counts["abandoned_steps"] += 1
+            self.counts.update(abandoned_steps=1, abandoned_rows=len(step.rows))
         elif step.rows:
             self.counts.update(steps=1, rows=len(step.rows), tokens_fed=sum(r.end - r.start for r in step.rows))
-        self._runner.sample(step)
+        with self.trace.host("sample"):
+            self._runner.sample(step)
 
     def _commit(self, step: Step, following: Step | None) -> None:
         assert step.fence
-        step.fence.wait()
+        with self.trace.host("wait"):
+            step.fence.wait()
+        with self.trace.host("commit"):
+            self._take_results(step, following)
+
+    def _take_results(self, step: Step, following: Step | None) -> None:
         self.counts["overlapped_commits"] += bool(step.rows and following and following.rows)
         if step.prefix and step.prefix.error:
             self._scheduler.fail_image(step.prefix, step.prefix.error)

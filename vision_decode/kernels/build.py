@@ -1,5 +1,6 @@
 """Compiles int8.c for this processor, once, and keeps the result in the user's cache."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -39,6 +40,16 @@ def instruction_sets() -> list[str]:
         return []
     supported = {"avx512-vnni": torch.cpu._is_vnni_supported(), "avx2": torch.cpu._is_avx2_supported()}
     return [name for name, has in supported.items() if has]
+
+
+def release_threads() -> None:
+    """Ends the calling thread's OpenMP workers; any later parallel work on it starts new ones.
+
+    With more workers than cores, even idle ones, GCC's OpenMP sleeps between parallel regions
+    instead of spinning, and a decode step has hundreds of regions.
+    """
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL("libgomp.so.1").omp_pause_resource_all(1)
 
 
 def library() -> ctypes.CDLL:

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import torch
 
+from vision_decode.device.precision import fastest_float
 from vision_decode.models.smolvlm.head import RegionHead
-from vision_decode.models.smolvlm.search import SUPPRESS_IOU, pairwise_iou
+from vision_decode.models.smolvlm.search import SUPPRESS_IOU, pairwise_iou, voted
 from vision_decode.results import Box, Point
 from vision_decode.training.datasets import Photo
 from vision_decode.training.features import load_view
 from vision_decode.training.fitting import name_indices
 from vision_decode.training.metrics import Answers, matches
 
-_BOXES = 40
+_BOXES = 25
 _MIN_EXAMPLES = 20
 _ABSENT_EMPTY = 0.97
 
@@ -28,15 +29,15 @@ def held_out_answers(head: RegionHead, photos: HeldOut, *, as_new_names: bool = 
         view = load_view(file)
         names = name_indices(head, view.names)
         names = torch.full_like(names, -1) if as_new_names else names
-        scene = head.scene(view.image)
-        overlaps = (pairwise_iou(scene.boxes, scene.boxes) > SUPPRESS_IOU).fill_diagonal_(True).numpy()
-        answer = Answers(photo)
-        scores = head.calibrated(head.score(scene, view.phrases, names), names).sigmoid()
-        for name, left in zip(view.names, scores.numpy(), strict=True):
+        scene = head.scene(view.image, in_bfloat16=fastest_float(names.device) == torch.bfloat16)
+        answer, logits = Answers(photo), head.score(scene, view.phrases, names)
+        scores = head.calibrated(logits, names).sigmoid()
+        for name, corners, left in zip(view.names, voted(scene.boxes, logits), scores, strict=True):
             boxes = answer.boxes[name] = []
-            while len(boxes) < _BOXES and left[best := left.argmax()] > (0.005 if boxes else 0):
-                boxes.append(Box(name, float(left[best]), *scene.boxes[best].tolist()))
-                left[overlaps[best]] = 0
+            while len(boxes) < _BOXES and left[best := int(left.argmax())] > (0.02 if boxes else 0):
+                boxes.append(Box(name, float(left[best]), *corners[best].tolist()))
+                left[pairwise_iou(corners[best, None], corners)[0] > SUPPRESS_IOU] = 0
+                left[best] = 0
             for top in boxes[:1]:
                 answer.top_points[name] = Point(
                     name, top.score, (top.x_min + top.x_max) / 2, (top.y_min + top.y_max) / 2

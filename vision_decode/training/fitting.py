@@ -17,7 +17,7 @@ from vision_decode.training.losses import Example, losses
 
 _BATCH = 6
 _MIN_PHOTOS_OF_A_NAME = 4
-_FEATURE_DROPOUT = 0.15
+_FEATURE_DROPOUT = 0.1
 _LEARNING_RATE = 2e-3
 
 

@@ -30,7 +30,10 @@ def losses(head: RegionHead, proposals: Proposals, example: Example) -> dict[str
     owners = torch.tensor([index for index, _ in labelled], dtype=torch.long)
     truth = torch.tensor([box for _, box in labelled]).view(-1, 4).clamp(0, 1)
     ious = pairwise_iou(truth, proposals.boxes.detach().clamp(0, 1))  # [objects, cells]
-    cells, objects = _assign(head.anchors, truth, ious, proposals.objectness.detach())
+    centrality, likelihood = _centrality(head.anchors, truth), proposals.objectness.detach().sigmoid()
+    cells, objects = _assign(centrality * (ious + 0.02) ** 2 * likelihood**0.25, ious, _CELLS_PER_OBJECT)
+    # Cells that may come to rank high need good boxes too, so more of them learn the box than the score.
+    near_cells, near_objects = _assign(centrality * likelihood**0.5, ious, 3 * _CELLS_PER_OBJECT)
     quality = ious[objects, cells]
     weights = example.weights[owners[objects]]
     # Between a count for the photo and one for the batch, so that crowded photos neither rule nor vanish.
@@ -54,35 +57,44 @@ def losses(head: RegionHead, proposals: Proposals, example: Example) -> dict[str
     smoothed = 0.92 * beliefs.gather(1, label.clamp(min=0)[:, None])[:, 0]
     smoothed = smoothed + 0.08 * (beliefs * example.rivals).sum(1) / example.rivals.sum().clamp(min=1)
     return {
-        "box": 2.5 * scale * (_giou_loss(proposals.boxes[cells], truth[objects]) * weights * (quality + 0.3)).sum(),
+        "box": 1.5 * scale * (_box_loss(proposals.boxes[cells], truth[objects]) * weights).sum(),
+        "near": 0.4 * scale * _box_loss(proposals.boxes[near_cells], truth[near_objects]).sum(),
         "object": scale * _quality_focal(proposals.objectness, wanted).sum(),
         "phrase": 1.5 * scale * phrase,
         "name": -0.6 * scale * (smoothed * weights * (quality + 0.2) * (label >= 0)).sum(),
     }
 
 
-def _assign(anchors: Tensor, truth: Tensor, ious: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
-    """Each object takes the central cells that already fit it best. Returns them, and the object of each."""
-    if not len(truth):
-        return torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long)
+def _centrality(anchors: Tensor, truth: Tensor) -> Tensor:
+    """[objects, cells]: 1 at an object's centre, and 0 outside it or where the grid is too coarse for it."""
     centres, sizes = (truth[:, None, :2] + truth[:, None, 2:]) / 2, truth[:, None, 2:] - truth[:, None, :2]
     offsets = (anchors[:, :2] - centres).abs() / torch.maximum(sizes / 2, 0.75 * anchors[:, 2:])
     fits_grid = (sizes.amax(-1) > 1.5 * anchors[:, 2]) | (anchors[:, 2] == anchors[0, 2])
-    merit = (ious + 0.02) ** 2 * objectness.sigmoid() ** 0.25 * (-offsets.square().sum(-1)).exp()
-    merit = merit * ((offsets.amax(-1) <= 1) & fits_grid)
-    taken = (merit >= merit.topk(_CELLS_PER_OBJECT).values[:, -1:]) & (merit > 0)
+    return (-offsets.square().sum(-1)).exp() * ((offsets.amax(-1) <= 1) & fits_grid)
+
+
+def _assign(merit: Tensor, ious: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each object takes its best `count` cells, and a cell goes to the object that it fits best.
+
+    Returns the cells, and the object of each.
+    """
+    if not len(merit):
+        return torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long)
+    taken = (merit >= merit.topk(count).values[:, -1:]) & (merit > 0)
     claim, objects = ((ious + 1e-3) * taken).max(0)
     cells = claim.nonzero()[:, 0]
     return cells, objects[cells]
 
 
 def _quality_focal(logits: Tensor, target: Tensor) -> Tensor:
-    """Varifocal loss: the score learns the box's overlap, and easy negatives count for little."""
-    weight = torch.where(target > 0, target, 0.75 * logits.detach().sigmoid().square())
+    """As the varifocal loss: the score learns the box's overlap, and easy negatives count for little."""
+    weight = torch.where(target > 0, 0.3 + 0.7 * target, logits.detach().sigmoid() ** 1.5)
     return F.binary_cross_entropy_with_logits(logits, target, reduction="none") * weight
 
 
-def _giou_loss(boxes: Tensor, truth: Tensor) -> Tensor:
+def _box_loss(boxes: Tensor, truth: Tensor) -> Tensor:
+    """GIoU, and each side's error in sizes of the object, which still pulls when the overlap is tiny."""
+
     def area(low: Tensor, high: Tensor) -> Tensor:
         sides = (high - low).clamp(min=0)
         return sides[:, 0] * sides[:, 1]
@@ -90,4 +102,6 @@ def _giou_loss(boxes: Tensor, truth: Tensor) -> Tensor:
     shared = area(torch.maximum(boxes[:, :2], truth[:, :2]), torch.minimum(boxes[:, 2:], truth[:, 2:]))
     hull = area(torch.minimum(boxes[:, :2], truth[:, :2]), torch.maximum(boxes[:, 2:], truth[:, 2:]))
     union = area(boxes[:, :2], boxes[:, 2:]) + area(truth[:, :2], truth[:, 2:]) - shared
-    return 1 - shared / union.clamp(min=1e-9) + (hull - union) / hull.clamp(min=1e-9)
+    sizes = (truth[:, 2:] - truth[:, :2]).clamp(min=0.02).repeat(1, 2)
+    errors = ((boxes - truth).abs() / sizes).log1p().mean(1)
+    return 1 - shared / union.clamp(min=1e-9) + (hull - union) / hull.clamp(min=1e-9) + errors

@@ -11,6 +11,7 @@ from vision_decode import Engine, InvalidRequest
 from vision_decode.models.loading import SHORT_NAMES
 from vision_decode.models.smolvlm.head_file import FILE_NAME
 from vision_decode.models.smolvlm.prompts import canonical_phrase, trained_name
+from vision_decode.models.smolvlm.search import voted
 from vision_decode.requests import Locate, Query, Request, Sampling
 from vision_decode.training.features import observe
 
@@ -98,12 +99,13 @@ def test_a_phrase_gets_the_same_boxes_alone_and_among_others(tiny):
 def test_the_engine_returns_the_box_that_training_scores_highest(tiny):
     head, names = tiny._model._head, torch.tensor([-1, 1])
     with torch.inference_mode():
-        image, phrases = observe(tiny._model._backbone, picture(4), ["red cup", "dog"])
+        image, phrases = observe(tiny._model.backbone, picture(4), ["red cup", "dog"])
         scene = head.scene(image)
-        scores, best = head.score(scene, phrases, names).sigmoid().max(1)
+        logits = head.score(scene, phrases, names)
+        scores, best = logits.sigmoid().max(1)
     found = tiny.detect(picture(4), ["red cup", "dog"], max_objects=1, threshold=0).objects
     assert [box.score for box in found] == pytest.approx(scores.tolist(), abs=1e-4)
-    np.testing.assert_allclose([box.corners for box in found], scene.boxes[best], atol=0.003)
+    np.testing.assert_allclose([box.corners for box in found], voted(scene.boxes, logits)[[0, 1], best], atol=0.003)
 
 
 def test_a_roi_finds_a_weaker_box_unchanged(tiny):
@@ -116,7 +118,7 @@ def test_a_roi_finds_a_weaker_box_unchanged(tiny):
 
 def test_steps_after_the_prompt_run_only_the_head(tiny, monkeypatch):
     tiny.detect(picture(6), "dog", max_objects=1)
-    decoder, runs = tiny._model._backbone.decoder, []
+    decoder, runs = tiny._model.backbone.decoder, []
     run = decoder.run
     monkeypatch.setattr(decoder, "run", lambda *arguments: (runs.append(1), run(*arguments))[1])
     assert len(tiny.detect(picture(6), "cat", max_objects=5, threshold=0).objects) == 5

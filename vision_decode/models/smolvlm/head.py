@@ -114,10 +114,10 @@ class RegionHead(nn.Module):
         self.up = nn.Linear(width, 4 * width)
         self.fine_out = nn.Sequential(_Block(width), _Block(width))
         self.norm = nn.LayerNorm(width)
-        self.fine_box, self.coarse_box = nn.Linear(width, 5), nn.Linear(width, 5)
+        self.fine_box, self.coarse_box = nn.Linear(width, 7), nn.Linear(width, 7)
         for layer in (self.fine_box, self.coarse_box):
             nn.init.zeros_(layer.weight)
-            layer.bias.data = torch.tensor([0.0, 0.0, 0.5, 0.5, -4.0])
+            layer.bias.data = torch.tensor([0.0] * 6 + [-4.0])
 
         self.name_from_cell = nn.Linear(width, width)
         self.name_from_tokens = nn.Linear(shape.text_width, width)
@@ -146,11 +146,12 @@ class RegionHead(nn.Module):
         fine, coarse = self.norm(fine).flatten(1, 2), self.norm(coarse).flatten(1, 2)
         with torch.autocast(patches.device.type, enabled=False):  # 16 bits are too few for coordinates
             raw = torch.cat([self.fine_box(fine.float()), self.coarse_box(coarse.float())], dim=1)
-        reach = self.anchors[:, 2:]
-        sizes = reach * raw[..., 2:4].clamp(max=5).exp() * 2
-        centres = self.anchors[:, :2] + raw[..., :2] * (reach + sizes.detach() / 4) / 2
-        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
-        parts = (boxes, raw[..., 4], torch.cat([fine, coarse], dim=1), self.read_content(depths[-1]))
+        # Each side's distance from a point near the cell's centre, which a tiny object may not cover.
+        cell = self.anchors[:, 2:]
+        origin = self.anchors[:, :2] + raw[..., 4:6].tanh() * cell
+        before, after = raw[..., :4].clamp(max=4).exp().chunk(2, dim=-1)
+        boxes = torch.cat([origin - before * cell, origin + after * cell], dim=-1)
+        parts = (boxes, raw[..., 6], torch.cat([fine, coarse], dim=1), self.read_content(depths[-1]))
         return [Proposals(*image) for image in zip(*(part.unbind() for part in parts), strict=True)]
 
     def standardise(self, patches: Tensor) -> Tensor:
@@ -178,10 +179,11 @@ class RegionHead(nn.Module):
             tokens=F.normalize(tokens, dim=-1),
         )
 
-    def scene(self, image: ImageEvidence) -> Scene:
-        proposals = self.propose(self.standardise(image.patches)[None])[0]
-        count = min(self.shape.candidates, len(proposals.objectness))
-        return self.select(proposals, image.tokens, proposals.objectness.topk(count).indices)
+    def scene(self, image: ImageEvidence, *, in_bfloat16: bool = False) -> Scene:
+        with torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16):
+            proposals = self.propose(self.standardise(image.patches)[None])[0]
+            count = min(self.shape.candidates, len(proposals.objectness))
+            return self.select(proposals, image.tokens, proposals.objectness.topk(count).indices)
 
     def score(self, scene: Scene, phrases: PhraseEvidence, names: Tensor) -> Tensor:
         """Uncalibrated logits [phrases, candidates]. `names` holds each phrase's index in `shape.names`, or -1."""

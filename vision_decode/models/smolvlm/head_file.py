@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from vision_decode.errors import InvalidRequest
 from vision_decode.models.smolvlm.head import HeadShape, RegionHead
@@ -35,7 +35,7 @@ def save_head(trained: TrainedHead, file: Path) -> None:
     state = trained.head.state_dict()
     tensors = {name: (value.half() if value.numel() > 10_000 else value).contiguous() for name, value in state.items()}
     partial = file.with_name(file.name + ".partial")
-    save_file(tensors, partial, metadata)
+    partial.write_bytes(save(tensors, metadata))
     partial.replace(file)
 
 

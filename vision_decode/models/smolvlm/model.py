@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from vision_decode.device.precision import Placement, fastest_float
+from vision_decode.device.transfer import to_device
 from vision_decode.errors import InvalidRequest
 from vision_decode.kernels.int8 import GROUP
 from vision_decode.kv.attention import Attend
@@ -22,7 +23,7 @@ from vision_decode.models.smolvlm.decoder import Probed
 from vision_decode.models.smolvlm.head import Scene
 from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, TrainedHead, load_head
 from vision_decode.models.smolvlm.prompts import PhrasePrompt, trained_name
-from vision_decode.models.smolvlm.search import Search
+from vision_decode.models.smolvlm.search import Search, voted
 
 _MAX_CONTEXT = 4096
 _CAPTION_QUESTIONS = {
@@ -63,7 +64,7 @@ def load(source: str | Path, placement: Placement, options: ModelOptions) -> "Sm
 
 class SmolVLM:
     def __init__(self, name: str, backbone: Backbone, trained: TrainedHead | None, placement: Placement) -> None:
-        self._backbone, self._placement = backbone, placement
+        self.backbone, self._placement = backbone, placement
         self._head = trained.head.to(placement.device) if trained else None
         on_cpu = placement.device.type == "cpu" and placement.name != "float32"
         self._quick_head = on_cpu and fastest_float(placement.device) == torch.bfloat16
@@ -82,24 +83,24 @@ class SmolVLM:
         self.vocabulary = Vocabulary(prompts.tokenizer, text.vocab_size, prompts.end_id, leading_space=True)
 
     def pixels(self, image: Image.Image) -> Tensor:
-        return self._backbone.tower.pixels(image)
+        return self.backbone.tower.pixels(image)
 
     def encode(self, pixels: object, attend: Attend) -> Encoding:
         assert isinstance(pixels, Tensor)
-        tower, state = self._backbone.tower, _ImageState()
+        tower, state = self.backbone.tower, _ImageState()
 
         def run_tower(stage: int) -> None:
-            x = state.patches[-1] if stage else tower.embed(pixels.to(self._placement.device, non_blocking=True))
+            x = state.patches[-1] if stage else tower.embed(to_device(pixels, self._placement.device))
             state.patches.append(tower.stage(stage, x))
 
         def prefill() -> None:
-            state.evidence, state.keys = self._backbone.prefill_image(state.patches, attend)
+            state.evidence, state.keys = self.backbone.prefill_image(state.patches, attend)
             state.patches = []
 
         return Encoding([*(partial(run_tower, stage) for stage in range(tower.STAGES)), prefill], state)
 
     def query_prompt(self, question: str) -> Prompt:
-        return Prompt(self._backbone.prompts.question(question))
+        return Prompt(self.backbone.prompts.question(question))
 
     def caption_prompt(self, length: str) -> Prompt:
         return self.query_prompt(_CAPTION_QUESTIONS[length])
@@ -108,7 +109,7 @@ class SmolVLM:
         if self._head is None:
             raise InvalidRequest(f"{self.info.name} has no region head; make one with `vision-decode train`")
         name = trained_name(phrase, self._names)
-        prompt = self._backbone.prompts.phrase(name or phrase)
+        prompt = self.backbone.prompts.phrase(name or phrase)
         state = _PhraseState(prompt, self._names[name] if name else -1, sized, limits)
         return Prompt(prompt.tokens, state, stop_below=threshold, decodes_output=False)
 
@@ -117,7 +118,7 @@ class SmolVLM:
         opening = [(row, state) for row, state in regions if row.opening]
         text = None
         if batch.decoded:
-            decoder = self._backbone.decoder
+            decoder = self.backbone.decoder
             probes = [row.start + probe for row, state in opening for probe in state.prompt.probes]
             embedded = decoder.embed(batch.tokens[: batch.decoded, 1])
             hidden, probed = decoder.run(
@@ -149,17 +150,17 @@ class SmolVLM:
             rows = [opening[index] for index in indices]
             probes = self._indices([2 * index + probe for index in indices for probe in (0, 1)])
             words = [embedded[row.start + state.prompt.start : row.start + state.prompt.end] for row, state in rows]
-            phrases = self._backbone.phrase_evidence(
+            phrases = self.backbone.phrase_evidence(
                 probed.queries[:, probes], probed.hidden[:, probes], image.keys, words
             )
             if image.scene is None:
                 assert image.evidence
-                with torch.autocast("cpu", torch.bfloat16, enabled=self._quick_head):
-                    image.scene, image.evidence = self._head.scene(image.evidence), None
+                image.scene, image.evidence = self._head.scene(image.evidence, in_bfloat16=self._quick_head), None
             names = self._indices([state.name for _, state in rows])
-            scores = self._head.calibrated(self._head.score(image.scene, phrases, names), names)
-            for (_, state), row_scores in zip(rows, scores, strict=True):
-                state.search = Search(image.scene.boxes, row_scores, state.limits)
+            logits = self._head.score(image.scene, phrases, names)
+            found = zip(rows, voted(image.scene.boxes, logits), self._head.calibrated(logits, names), strict=True)
+            for (_, state), boxes, scores in found:
+                state.search = Search(boxes, scores, state.limits)
 
     def _indices(self, values: list[int]) -> Tensor:
-        return torch.tensor(values).to(self._placement.device, non_blocking=True)
+        return to_device(torch.tensor(values), self._placement.device)

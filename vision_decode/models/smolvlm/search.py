@@ -4,16 +4,15 @@ A bin's logit is the best score among the remaining candidates that agree with t
 so far. Everything stays on the device, and giving a step twice changes nothing.
 """
 
-from typing import Any
-
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from vision_decode.device.transfer import to_device
 from vision_decode.limits import Limits
 from vision_decode.tokens import BINS, Kind
 
-SUPPRESS_IOU = 0.55
+SUPPRESS_IOU = 0.45
+_VOTE_IOU = 0.5
 _NOTHING = -1e4  # finite, so that a step with no candidates left still samples
 
 
@@ -25,8 +24,15 @@ def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (area_a[:, None] + area_b - shared).clamp(min=1e-9)
 
 
-def _on(device: torch.device, table: NDArray[Any]) -> Tensor:
-    return torch.from_numpy(table).to(device, non_blocking=True)
+def voted(boxes: Tensor, logits: Tensor) -> Tensor:
+    """[phrases, candidates, 4]: each box as the mean of those like it, weighted by the phrase's belief in them.
+
+    One cell's guess at a box is rough, and the errors of its neighbours largely cancel it.
+    """
+    ious = pairwise_iou(boxes, boxes).fill_diagonal_(1)
+    beliefs = logits.sigmoid().square().clamp(min=1e-12)[..., None]
+    sums = (ious * (ious > _VOTE_IOU)) @ torch.cat([beliefs * boxes, beliefs], dim=-1)
+    return sums[..., :4] / sums[..., 4:]
 
 
 class Search:
@@ -37,9 +43,9 @@ class Search:
         self._size_bins = torch.stack([width, height])
         self._boxes = boxes
         # Dropping what breaks the limits first means that no mask ever has to bend a box.
-        legal = _on(boxes.device, limits.sizes).gather(1, self._size_bins).all(0)
+        legal = to_device(torch.from_numpy(limits.sizes), boxes.device).gather(1, self._size_bins).all(0)
         if limits.roi is not None:
-            legal &= _on(boxes.device, limits.centres)[self._x, self._y]
+            legal &= to_device(torch.from_numpy(limits.centres), boxes.device)[self._x, self._y]
         self._remaining = scores.where(legal, _NOTHING)
         self._in_column = self._remaining
         self._chosen = torch.zeros(1, dtype=torch.long, device=boxes.device)

@@ -1,0 +1,131 @@
+"""A SIMULATION: the real host loop against a device that only keeps time.
+
+Each forward pass takes the published GPU step time, and samples are made up within the real
+masks. The scheduler, constraints, masks and buffers are the product's, at Moondream 2's
+vocabulary and prefix length. What a GPU's kernel launches would cost the host is not in it.
+
+    python benchmarks/paced_device.py [--trace FILE]
+"""
+
+import argparse
+import dataclasses
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from vision_decode import images
+from vision_decode.bench import bubble
+from vision_decode.bench.report import Report
+from vision_decode.bench.subject import Subject
+from vision_decode.bench.timing import Figure, processor, ratio
+from vision_decode.bench.workloads import fresh_image
+from vision_decode.device.precision import choose_placement
+from vision_decode.engine.trace import Span
+from vision_decode.models.moondream2.config import Config
+from vision_decode.models.moondream2.random_weights import random_model
+from vision_decode.tokens import BINS
+
+STEP_SECONDS = {1: 2.63e-3, 8: 3.30e-3, 32: 3.98e-3}  # Moondream's published pipelined steps on a B200
+WORD = 300  # a token that free text and JSON strings both allow
+
+
+@dataclasses.dataclass
+class PacedFence:
+    due: float
+
+    def wait(self):
+        time.sleep(max(0.0, self.due - time.perf_counter() - 0.0003))
+        while time.perf_counter() < self.due:  # a late wake-up would count against the blocking loop
+            pass
+
+
+class PacedDevice:
+    torch_device = torch.device("cpu")
+
+    def __init__(self):
+        self.step_seconds = self.busy_seconds = self._free_at = 0.0
+        self.trace = None
+        self._text_masks, self._region_rows = None, 0
+        self._rng = np.random.default_rng(0)
+
+    def host_buffer(self, shape, dtype):
+        return torch.zeros(*shape, dtype=dtype)
+
+    def upload(self, copies):
+        first = copies[0][1]
+        if first.dtype == torch.int32:  # masks, so sampling follows; its time is part of the step's
+            self._text_masks, self._region_rows = first.numpy(), len(copies[1][1])
+            return
+        start = max(time.perf_counter(), self._free_at)
+        self._free_at = start + self.step_seconds
+        self.busy_seconds += self.step_seconds
+        if self.trace.spans is not None:
+            self.trace.spans.append(Span("device", "forward", start, self._free_at))
+
+    def launch(self, work):
+        pass
+
+    def download(self, copies):
+        self._free_at = max(time.perf_counter(), self._free_at)
+        if copies:
+            samples, beliefs = (destination.numpy() for destination, _ in copies)
+            beliefs[:] = 1
+            samples[:] = self._rng.integers(BINS // 4, BINS, samples.shape) if self._region_rows else (WORD, 0)
+            for row in np.flatnonzero(self._text_masks[:, WORD // 32] >> WORD % 32 & 1 == 0):
+                index = int((self._text_masks[row] != 0).argmax())
+                bits = int(self._text_masks[row, index])
+                samples[row, 0] = 32 * index + (bits & -bits).bit_length() - 1
+        return PacedFence(self._free_at)
+
+    def close(self):
+        pass
+
+
+def narrow_moondream():
+    """The weights are never used, so only the vocabulary, context and prefix keep their real sizes."""
+    real = Config()
+    config = dataclasses.replace(
+        real,
+        text=dataclasses.replace(real.text, dim=64, ff_dim=64, n_layers=1, n_heads=1, n_kv_heads=1),
+        vision=dataclasses.replace(real.vision, enc_n_layers=1, proj_inner_dim=64, proj_out_dim=64),
+        region=dataclasses.replace(real.region, dim=64, inner_dim=64),
+    )
+    return random_model(choose_placement(torch.device("cpu"), "float32"), config=config)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--trace", type=Path)
+    arguments = parser.parse_args()
+    device, report, image = PacedDevice(), Report(as_json=False), images.read_source(fresh_image())
+    report.say(f"SIMULATED device, real host loop on {processor()}. Pipelined, times as fast as blocking:")
+    with Subject(narrow_moondream(), device, "float32") as subject:
+        device.trace = subject.pipeline.trace
+        for work in bubble.WORKS:
+            for streams, device.step_seconds in STEP_SECONDS.items():
+                requests = bubble.requests_for(work, streams, image)
+                blocking, pipelined = bubble.both_ways(subject, [requests], arguments.rounds)
+                gain = ratio([run.seconds for run in blocking], [run.seconds for run in pipelined])
+                report.add(f"{work}, {streams} at once", gain, (">=", 0.97), bubble.describe_runs(blocking, pipelined))
+            traces = [bubble.traced(subject, requests, pipelined=True)[1] for _ in range(arguments.rounds)]
+            report.add("  device idle from first step to last, %", Figure.of([*map(idle_percent, traces)]), ("<", 3))
+            report.add("  host work a tick, ms", Figure.of([*map(host_milliseconds, traces)]), ("<", 1.5))
+        if arguments.trace:
+            bubble.write_trace(subject, bubble.requests_for("text", 32, image), arguments.trace)
+
+
+def idle_percent(spans):
+    steps = [span for span in spans if span.track == "device"]
+    return 100 * (1 - sum(span.end - span.start for span in steps) / (steps[-1].end - steps[0].start))
+
+
+def host_milliseconds(spans):
+    work = sum(span.end - span.start for span in spans if span.track == "host" and span.name != "wait")
+    return 1000 * work / sum(span.track == "device" for span in spans)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""What int8 costs: AP50 and yes-or-no accuracy on the same labelled photos, beside a float dtype.
+
+python benchmarks/quantisation.py COCO_FOLDER [--limit N] [--reference float32]
+"""
+
+import argparse
+import random
+from pathlib import Path
+
+from vision_decode import Engine
+from vision_decode.bench.workloads import at_once
+from vision_decode.requests import Query, Request, Sampling
+from vision_decode.training.datasets import read_folders
+from vision_decode.training.evaluation import ask
+from vision_decode.training.metrics import average_precision
+
+_PHOTOS_AT_ONCE = 10  # few enough that each is still encoded when its questions come
+
+
+def questions(photo):
+    """Up to two classes that it holds, and as many that it does not."""
+    rng = random.Random(photo.path.name)
+    held = rng.sample(sorted(photo.boxes), min(2, len(photo.boxes)))
+    for name in held + rng.sample(photo.absent, len(held)):
+        yield Request(photo.path, Query(f"Is there a {name}? Answer yes or no.", Sampling(1))), name in held
+
+
+def measure(dtype, photos):
+    answers, right = [], []
+    with Engine(dtype=dtype) as engine:
+        for start in range(0, len(photos), _PHOTOS_AT_ONCE):
+            some = photos[start : start + _PHOTOS_AT_ONCE]
+            answers += ask(engine, some, absent=0, timeout=None)
+            requests, truths = zip(*(pair for photo in some for pair in questions(photo)), strict=True)
+            said = [result.text.lower() == "yes" for result in at_once(engine, requests)]
+            right += [answer == truth for answer, truth in zip(said, truths, strict=True)]
+    return average_precision(answers, held_only=True)["ap50"], 100 * sum(right) / len(right), len(right)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--limit", type=int)
+    parser.add_argument("--reference", default="float32")
+    arguments = parser.parse_args()
+    photos = [photo for photo in read_folders([arguments.folder]) if photo.boxes][: arguments.limit]
+    for dtype in ("int8", arguments.reference):
+        ap50, accuracy, asked = measure(dtype, photos)
+        print(f"{dtype}: AP50 {ap50:.2f} on {len(photos)} photos; {accuracy:.2f}% of {asked} yes-or-no answers right")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+import json
+import random
+
+import pytest
+from PIL import Image, ImageDraw
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from vision_decode import InvalidRequest
+from vision_decode.cli.main import main
+from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, load_head
+from vision_decode.training import recipe
+from vision_decode.training.datasets import read_folders
+from vision_decode.training.features import _augment
+
+COLOURS = {"cat": "red", "dog": "blue"}
+
+
+def write_squares(folder, count, seed):
+    rng, images, labels = random.Random(seed), [], []
+    (folder / "images").mkdir(parents=True)
+    for index in range(count):
+        image, name = Image.new("RGB", (64, 64), "grey"), rng.choice(list(COLOURS))
+        size, x, y = rng.randint(18, 26), rng.randint(0, 38), rng.randint(0, 38)
+        ImageDraw.Draw(image).rectangle((x, y, x + size - 1, y + size - 1), COLOURS[name])
+        image.save(folder / "images" / f"{index}.png")
+        images.append({"id": index, "file_name": f"{index}.png", "width": 64, "height": 64})
+        labels.append({"image_id": index, "category_id": name, "bbox": [x, y, size, size]})
+    categories = [{"id": name, "name": name} for name in COLOURS]
+    (folder / "annotations.json").write_text(
+        json.dumps({"images": images, "annotations": labels, "categories": categories})
+    )
+    return folder
+
+
+def test_a_trained_head_finds_squares_in_new_pictures_and_a_second_run_redoes_nothing(
+    tiny_model, tmp_path, capsys, monkeypatch
+):
+    model, head = ["--model", str(tiny_model)], tmp_path / "head.safetensors"
+    train = ["train", str(write_squares(tmp_path / "train", 96, 0)), "--out", str(head), "--epochs", "4", *model]
+    assert main(train) == 0
+    capsys.readouterr()
+    assert main(["eval", str(write_squares(tmp_path / "test", 16, 1)), "--head", str(head), "--json", *model]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["model"]["ap50"] > 40 > 15 > figures["centre_box"]["ap50"]
+
+    first = load_file(head)
+    monkeypatch.setattr(recipe, "cache_view", None)
+    monkeypatch.setattr("vision_decode.training.fitting._step", None)
+    assert main(train) == 0
+    assert all(tensor.equal(first[name]) for name, tensor in load_file(head).items())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_box_follows_its_object_into_a_zoomed_or_mirrored_view(seed):
+    image = Image.new("RGB", (400, 300))
+    ImageDraw.Draw(image).rectangle((120, 120, 219, 179), "white")
+    view, boxes = _augment(image, {"cat": [(0.3, 0.4, 0.55, 0.6)]}, random.Random(seed), mirror=seed % 2 == 1)
+    assert [value * side for value, side in zip(boxes["cat"][0], view.size * 2, strict=True)] == pytest.approx(
+        view.getbbox()
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "annotations.json").unlink(), "cannot read"),
+        (lambda folder: (folder / "annotations.json").write_text("{"), "not a COCO detection file"),
+        (lambda folder: (folder / "annotations.json").write_text("{}"), "lacks the field or id 'categories'"),
+        (lambda folder: (folder / "images" / "1.png").unlink(), "1 labelled photos are missing"),
+    ],
+)
+def test_a_damaged_folder_is_refused_with_the_cause(tmp_path, damage, message):
+    damage(write_squares(tmp_path, 2, 0))
+    with pytest.raises(InvalidRequest, match=message):
+        read_folders([tmp_path])
+
+
+def test_the_packaged_head_is_format_1_and_small():
+    assert safe_open(PACKAGED, "pt").metadata()["version"] == "1"
+    assert PACKAGED.stat().st_size < 15e6
+    assert "zebra" in load_head(PACKAGED).head.shape.names
+
+
+def test_a_head_from_a_later_release_or_another_model_is_refused(tiny_model, tmp_path, capsys):
+    file = tiny_model / FILE_NAME
+    save_file(load_file(file), tmp_path / "later", {**safe_open(file, "pt").metadata(), "version": "2"})
+    with pytest.raises(InvalidRequest, match="upgrade"):
+        load_head(tmp_path / "later")
+    folder = write_squares(tmp_path, 1, 0)
+    assert main(["eval", str(folder), "--model", str(tiny_model), "--head", str(PACKAGED)]) == 2
+    assert "trained on other weights" in capsys.readouterr().err

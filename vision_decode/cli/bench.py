@@ -1,0 +1,77 @@
+"""`bench`: speed, as ratios taken side by side in one run."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from vision_decode.cli import options
+from vision_decode.errors import InvalidRequest
+
+_PARTS = ("peers", "hardware", "sharing", "serving", "bubble")
+
+
+def register(commands: options.Commands) -> None:
+    parser = commands.add_parser("bench", help="measure speed beside peers, the hardware and a blocking loop")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, help="default: all that apply to the model and device")
+    parser.add_argument("--rounds", type=options.count, default=5, metavar="N", help="for each figure (default 5)")
+    parser.add_argument("--streams", type=options.count, nargs="+", default=(1, 8, 32), metavar="N", help="for bubble")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a Perfetto timeline of both loops")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    options.add_model_flags(parser, server=False)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if arguments.trace and (arguments.trace.is_dir() or not arguments.trace.parent.is_dir()):
+        raise InvalidRequest(f"--trace {arguments.trace}: name a file in a folder that exists")
+    import torch
+
+    from vision_decode import images
+    from vision_decode.bench import bubble, hardware, peers, serving, sharing
+    from vision_decode.bench.report import Report
+    from vision_decode.bench.subject import Subject
+    from vision_decode.bench.timing import processor
+    from vision_decode.bench.workloads import fresh_image
+    from vision_decode.models.loading import locate_model
+    from vision_decode.models.smolvlm.model import SmolVLM
+
+    given, report, rounds = options.engine_options(arguments), Report(as_json=arguments.json), arguments.rounds
+    with Subject(**_with_gpu_default(given)) as subject:
+        subject.trace_device()
+        info = subject.info()
+        on_cpu = info["device"] == "cpu"
+        machine = f"{processor()}, {torch.get_num_threads()} threads" if on_cpu else torch.cuda.get_device_name()
+        report.say(f"{info['model']} in {info['dtype']} on {machine}. Medians of {rounds} rounds, with their range.")
+        parts = {
+            "peers": lambda: peers.compare(subject, locate_model(given.get("model", "smolvlm-256m")), report, rounds),
+            "hardware": lambda: hardware.compare(subject, report, rounds),
+            "sharing": lambda: sharing.compare(subject, report, rounds),
+            "serving": lambda: serving.compare(subject, given, report, rounds),
+            "bubble": lambda: bubble.compare(subject, report, rounds, arguments.streams),
+        }
+        applicable = _PARTS if on_cpu and isinstance(subject.model, SmolVLM) else ("sharing", "bubble")
+        if wrong := [part for part in arguments.only or () if part not in applicable]:
+            raise InvalidRequest(f"--only {wrong[0]} is measured for SmolVLM on a CPU alone")
+        for part in arguments.only or applicable:
+            parts[part]()
+        if arguments.trace:
+            requests = bubble.requests_for("json", max(arguments.streams), images.read_source(fresh_image()))
+            bubble.write_trace(subject, requests, arguments.trace)
+    if arguments.json:
+        print(json.dumps({**info, "machine": machine, "rounds": rounds, "figures": report.rows}))
+    return 0
+
+
+def _with_gpu_default(given: dict[str, Any]) -> dict[str, Any]:
+    """On a GPU the subject is Moondream 2 at its real dimensions, with random weights so that nothing is downloaded."""
+    from vision_decode.device.choice import open_device
+    from vision_decode.device.precision import choose_placement
+    from vision_decode.models.loading import ModelOptions
+    from vision_decode.models.moondream2.random_weights import random_model
+
+    device = open_device(given.get("device", "auto"))
+    if "model" in given or device.torch_device.type != "cuda":
+        return {**given, "device": device}
+    placement = choose_placement(device.torch_device, given.get("dtype", "auto"))
+    return {**given, "device": device, "model": random_model(placement, ModelOptions(max_crops=given.get("max_crops")))}
