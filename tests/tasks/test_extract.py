@@ -111,7 +111,7 @@ def test_a_value_that_is_all_forced_needs_no_model():
 
 def test_simple_fields_are_asked_on_their_own_and_forced_into_the_record():
     replies = {
-        "Is the road wet?": "No.",
+        "Is the road wet? Answer yes or no.": "No.",
         "How many cars are in this image?": "12.",
         "car part in this image: car or car door?": "Car door.",
         "What is the make (who built it) in": "Fiat.",
