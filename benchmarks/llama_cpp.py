@@ -13,9 +13,9 @@ on this machine, or keep conda-forge's server and replace only its kernels:
     cmake --build build --target ggml-cpu
     python benchmarks/llama_cpp.py gguf --server llama/bin/llama-server --kernels build/bin/libggml-cpu.so
 
-Both sides get the same PNG files, each only once, and the same number of threads. A run fails unless both read
-equally many prompt tokens and write exactly 32. `--answers` checks the conversion instead, on samples/photos;
-there llama.cpp writes on past the end of a shorter answer.
+Both sides get the same PNG files, each only once, and the same number of threads, and neither may end an answer
+early. A run fails unless both read equally many prompt tokens and write exactly 32.
+`--answers` checks the conversion instead, on samples/photos.
 """
 
 import argparse
@@ -35,7 +35,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -191,6 +191,8 @@ def main() -> int:
     torch.set_num_threads(flags.threads)
     with Engine() as engine:
         model = engine._model
+        # Like `ignore_eos`: no longer the end, that token is banned with the other special ones.
+        model.vocabulary = replace(model.vocabulary, end_id=-1)
         prompt_tokens = model.info.prefix_length + len(model.query_prompt(_ENGINE_QUESTION).ids)
         with llama_server(flags, prompt_tokens) as server:
             encoder = f"{flags.mmproj} encoder{' on BLAS' * flags.blas_encoder}"
