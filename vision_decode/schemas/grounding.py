@@ -15,7 +15,7 @@ _GENERIC = re.compile(
     r"\b(b?box(es)?|bounding|bounds|where|(location|position|point|region|area|centre|center|coordinate)s?)\b", re.I
 )
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_EXTREMES = {
+_EXTREMES: dict[bool, tuple[Box | Point, ...]] = {
     True: (Box("a", 0.0, 0.0, 0.0, 0.001, 0.001), Box("a" * MAX_PHRASE_CHARACTERS, 1.0, 0.999, 0.999, 1.0, 1.0)),
     False: (Point("a", 0.0, 0.0, 0.0), Point("a" * MAX_PHRASE_CHARACTERS, 1.0, 0.999, 0.999)),
 }
