@@ -19,13 +19,8 @@ SOURCE = Path(cuda_module.__file__).read_text(encoding="utf-8").splitlines()
 FENCES = [number for number, line in enumerate(SOURCE, 1) if line.endswith("# fence")]
 
 
-def open_engine(cuda, build=tiny_moondream, **options):
-    with cuda.default_stream():
-        return Engine(build(), cuda.open(), "float32", _max_rows=8, _kv_pages=96, **options)
-
-
 def faults_of_a_short_life(cuda):
-    with open_engine(cuda) as engine:
+    with cuda.engine(tiny_moondream) as engine:
         engine.caption(picture(0), max_tokens=4, timeout=120)
     device = cuda.open()
     device.launch(lambda: torch.ones(1))
@@ -35,10 +30,10 @@ def faults_of_a_short_life(cuda):
 
 @pytest.mark.parametrize("pipelined", [False, True], ids=["blocking", "pipelined"])
 def test_moondream_answers_as_on_the_cpu_and_nothing_races(monkeypatch, pipelined):
-    with Engine(tiny_moondream(), "cpu") as engine:
+    with Engine(tiny_moondream(), "cpu", "float32") as engine:
         expected = answers(engine)
     cuda = FakeCuda(monkeypatch)
-    with open_engine(cuda, pipelined=pipelined) as engine:
+    with cuda.engine(tiny_moondream, pipelined=pipelined) as engine:
         assert_same(answers(engine), expected)
         stats = engine.stats()
     assert cuda.faults == []
@@ -50,7 +45,7 @@ def test_smolvlm_answers_as_on_the_cpu_and_nothing_races(monkeypatch, tiny_model
     with Engine(tiny_model, "cpu", "float32") as engine:
         expected = answers(engine)
     cuda = FakeCuda(monkeypatch)
-    with open_engine(cuda, lambda: tiny_model) as engine:
+    with cuda.engine(lambda: tiny_model) as engine:
         assert_same(answers(engine), expected)
         assert engine.stats()["attention_in_place"]
     assert cuda.faults == []
@@ -58,9 +53,7 @@ def test_smolvlm_answers_as_on_the_cpu_and_nothing_races(monkeypatch, tiny_model
 
 def test_all_reference_cases_match(monkeypatch, shared):
     cuda, reference = FakeCuda(monkeypatch), Reference(shared)
-    with cuda.default_stream():
-        engine = reference.engine(cuda.open(), _max_rows=16)
-    with engine:
+    with cuda.engine(lambda: reference.checkpoint, _max_rows=16) as engine:
         reference.check_all(engine, at_once=True)
         assert engine.stats()["replayed_steps"]
     assert cuda.faults == []
@@ -69,7 +62,7 @@ def test_all_reference_cases_match(monkeypatch, shared):
 def test_the_host_waits_once_a_step_and_only_for_that_steps_event(monkeypatch):
     cuda = FakeCuda(monkeypatch)
     later_work_was_done = []
-    with open_engine(cuda, lambda: HashModel(end_bias=-30, stages=1)) as engine:
+    with cuda.engine(lambda: HashModel(end_bias=-30, stages=1)) as engine:
         cuda.waits.clear()
         host_waits = cuda.host_waits
         monkeypatch.setattr(cuda, "host_waits", lambda *a: (host_waits(*a), later_work_was_done.append(cuda.idle)))

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from vision_decode import Engine
 from vision_decode.device import cuda as cuda_module
 from vision_decode.kv import in_place
 
@@ -121,9 +122,10 @@ class FakeCuda:
         device.host_buffer = host_buffer
         return device
 
-    def default_stream(self):
-        """What is made under this is queued on the default stream, as a model's weights are."""
-        return self.stream(self._default)
+    def engine(self, build, **options):
+        """`build` gives the model. Loading is queued on the default stream, as it is on a GPU."""
+        with self.stream(self._default):
+            return Engine(build(), self.open(), "float32", **{"_max_rows": 8, **options})
 
     @property
     def idle(self):

@@ -35,12 +35,14 @@ DOCUMENT = {
     },
 }
 CONFIG = parse_config(DOCUMENT)
-END_LOGIT = -1.0
+END_LOGIT = -4.0  # so that searches find objects
 
 
 def tiny_tensors():
     read = random_tensors(CONFIG, end_logit=END_LOGIT)
-    return {f"model.{name}": read(name) for name in tensor_shapes(CONFIG)}
+    tensors = {f"model.{name}": read(name) for name in tensor_shapes(CONFIG)}
+    tensors["model.text.lm_head.bias"][104:266] = -30  # bytes that are not printable ASCII would all read alike
+    return tensors
 
 
 def write_tiny_moondream(folder):
@@ -52,5 +54,6 @@ def write_tiny_moondream(folder):
 
 def tiny_moondream(kind=Moondream):
     """The same model as the folder holds."""
-    checkpoint = Checkpoint(CONFIG, random_tokenizer(CONFIG), random_tensors(CONFIG, end_logit=END_LOGIT))
+    tensors = tiny_tensors()
+    checkpoint = Checkpoint(CONFIG, random_tokenizer(CONFIG), lambda name: tensors[f"model.{name}"])
     return kind("tiny", checkpoint, Placement(torch.device("cpu"), torch.float32))

@@ -1,5 +1,79 @@
+"""`verify`: checks a device, a dtype and a model's weights, and measures what pipelining gains on them."""
+
+import argparse
+import dataclasses
+import json
+from functools import partial
+from pathlib import Path
+
 from vision_decode.cli.options import Commands
+from vision_decode.errors import InvalidRequest
+
+_MAX_STREAMS = 64
+_VERDICTS = {True: "pass", False: "FAIL", None: "skip"}
 
 
 def register(commands: Commands) -> None:
-    pass
+    summary = "check that this device and model compute correctly, and measure the gain from pipelining"
+    parser = commands.add_parser("verify", help=summary, description=f"{summary}. Exits with 1 if a check fails.")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--model", help="smolvlm-256m (default), moondream2, a hub id or a folder")
+    weights.add_argument("--random-weights", action="store_true", help="Moondream 2 at full size, with no download")
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    parser.add_argument("--dtype", default="auto", help="auto (default), float32, bfloat16, float16 or int8")
+    parser.add_argument("--head", type=Path, metavar="FILE", help="a region head made by `train`")
+    parser.add_argument("--max-crops", type=int, metavar="N", help="cap on Moondream 2's crops of an image")
+    parser.add_argument("--trained", action="store_true", help="expect right answers from a folder or hub id too")
+    parser.add_argument("--streams", type=int, nargs="+", metavar="N", help="to time (default 1 8, and 32 on a GPU)")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of timing (default 3; 0 for none)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if arguments.rounds < 0:
+        raise InvalidRequest(f"--rounds is {arguments.rounds}; it must be 0 or more")
+    for count in arguments.streams or ():
+        if not 1 <= count <= _MAX_STREAMS:
+            raise InvalidRequest(f"--streams has {count}; each must be from 1 to {_MAX_STREAMS}")
+
+    from vision_decode.models.loading import SHORT_NAMES, ModelOptions, load_model
+    from vision_decode.models.moondream2.random_weights import random_model
+    from vision_decode.verification.checks import Check
+    from vision_decode.verification.run import verify
+
+    name = "smolvlm-256m" if arguments.model is None else arguments.model
+    options = ModelOptions(arguments.head, arguments.max_crops)
+    published = not arguments.random_weights and name in (*SHORT_NAMES, *SHORT_NAMES.values())
+    findings = verify(
+        partial(random_model, options=options)
+        if arguments.random_weights
+        else partial(load_model, name, options=options),
+        arguments.device,
+        arguments.dtype,
+        trained=arguments.trained or published,
+        streams=arguments.streams,
+        rounds=arguments.rounds,
+    )
+    failed = False
+    for finding in findings:
+        failed |= isinstance(finding, Check) and finding.passed is False
+        fields = {"kind": type(finding).__name__.lower(), **dataclasses.asdict(finding)}
+        print(json.dumps(fields) if arguments.json else _line(finding), flush=True)
+    return int(failed)
+
+
+def _line(finding: object) -> str:
+    from vision_decode.verification.checks import Check
+    from vision_decode.verification.gain import Gain
+    from vision_decode.verification.run import Setup
+
+    if isinstance(finding, Check):
+        return f"{_VERDICTS[finding.passed]}  {finding.name}: {finding.detail}"
+    if isinstance(finding, Gain):
+        return (
+            f"gain  {finding.streams} × {finding.task}, {finding.steps} steps: {finding.blocking_ms:.2f} ms a step "
+            f"blocking, {finding.pipelined_ms:.2f} pipelined, {finding.speed_up - 1:+.1%}"
+        )
+    assert isinstance(finding, Setup)
+    return f"{finding.dtype} on {finding.device}, torch {finding.torch}"

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
+import torch
+
 from vision_decode.device.base import Accelerator, Device
 from vision_decode.engine.pipeline import Pipeline
 from vision_decode.engine.runner import Runner
@@ -21,10 +23,13 @@ _log = logging.getLogger(__name__)
 class Loop:
     def __init__(self, model: Model, device: Device, *, kv_pages: int, max_rows: int, pipelined: bool) -> None:
         info = model.info
-        self._store = KVStore(info.kv, kv_pages, device.torch_device, spare=isinstance(device, Accelerator))
+        try:
+            self._store = KVStore(info.kv, kv_pages, device.torch_device, spare=isinstance(device, Accelerator))
+            runner = self._runner = Runner(model, device, self._store, max_rows)
+        except torch.OutOfMemoryError:
+            raise Unavailable(f"{device.torch_device} has too little free memory for the KV cache; free some") from None
         # Positions left for a prompt and its output.
         self.room = min(info.context - info.prefix_length, (kv_pages - pages_for(info.prefix_length)) * PAGE_SIZE)
-        runner = self._runner = Runner(model, device, self._store, max_rows)
         self._scheduler = Scheduler(self._store, info.prefix_length, max_rows, runner.plan_encoding)
         self._pipeline = Pipeline(self._scheduler, runner, pipelined=pipelined)
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()

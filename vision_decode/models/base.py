@@ -32,6 +32,7 @@ class Vocabulary:
     end_id: int
     banned_ids: tuple[int, ...] = ()  # never part of an answer
     leading_space: bool = False  # answers begin with a space that is not part of them
+    silent_ids: tuple[int, ...] = ()  # special tokens that free text may hold: they are fed back, and print nothing
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """From the `model` option to a loaded model."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -30,14 +32,20 @@ def load_model(name: str, placement: Placement, options: ModelOptions) -> Model:
     source = locate_model(name)
     family = _KNOWN_REPOS.get(source) if isinstance(source, str) else None
     module = import_module(f"vision_decode.models.{family or _family(source)}.model")
-    try:
+    with reporting_no_room(name, placement):
         model: Model = module.load(source, placement, options)
+    return model
+
+
+@contextlib.contextmanager
+def reporting_no_room(name: str, placement: Placement) -> Iterator[None]:
+    try:
+        yield
     except torch.OutOfMemoryError:
         raise Unavailable(
             f"{name} in {placement.name} does not fit the free memory of {placement.device}. "
             "Free some, or use a 16-bit dtype or device cpu."
         ) from None
-    return model
 
 
 def locate_model(name: str) -> str | Path:

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from tests.fakes.moondream_reference import Reference, assert_matches
 from vision_decode import Engine
-from vision_decode.device.precision import Placement
+from vision_decode.device.precision import Placement, choose_placement
 from vision_decode.limits import Limits
 from vision_decode.models.loading import ModelOptions, load_model
 from vision_decode.models.moondream2.config import VisionConfig
@@ -169,3 +169,11 @@ def test_bfloat16_stays_within_three_percent(reference, tensors):
     assert relative_error(encoded(model, reference, "large")[1][rows], tensors["large.embedding"]) < 0.03
     for case, hidden, _ in traces(model, reference, "bfloat16"):
         assert relative_error(hidden[0], tensors[f"{case['id']}.hidden"][0]) < 0.03
+
+
+def test_int8_stays_within_five_percent(reference, tensors):
+    placement = choose_placement(torch.device("cpu"), "auto")
+    if not placement.int8:
+        pytest.skip("the int8 kernels do not run on this machine")
+    for case, hidden, _ in traces(load_model(str(reference.checkpoint), placement, ModelOptions()), reference, "int8"):
+        assert relative_error(hidden[0], tensors[f"{case['id']}.hidden"][0]) < 0.05

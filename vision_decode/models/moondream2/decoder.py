@@ -12,9 +12,11 @@ _ROPE_BASE = 10_000.0
 
 class _Block:
     def __init__(self, weights: Weights, name: str) -> None:
-        self.norm = weights.norm(f"{name}.ln")
-        self.qkv, self.out = weights.linear(f"{name}.attn.qkv"), weights.linear(f"{name}.attn.proj")
-        self.mlp = weights.mlp(f"{name}.mlp")
+        # Both branches share the norm. In int8 each product takes it in, which tames the norm's outliers.
+        norm = weights.norm(f"{name}.ln")
+        self.norm, fused = (None, norm) if weights.placement.int8 else (norm, None)
+        self.qkv, self.out = weights.linear(f"{name}.attn.qkv", fused), weights.linear(f"{name}.attn.proj")
+        self.mlp = weights.mlp(f"{name}.mlp", fused)
 
 
 class Decoder:
@@ -22,7 +24,8 @@ class Decoder:
         text, placement = config.text, weights.placement
         self._text, self._dtype = text, placement.dtype
         self._embedding = weights.read("text.wte").to(placement.device)
-        self._norm, self._lm_head = weights.norm("text.post_ln"), weights.linear("text.lm_head")
+        self._norm = weights.norm("text.post_ln")
+        self.logits = weights.linear("text.lm_head", self._norm)
         self._proceed_weight, self._proceed_bias = (
             placement.exact(rows[config.tokens.coord_id]) - placement.exact(rows[config.tokens.eos_id])
             for rows in map(weights.read, ("text.lm_head.weight", "text.lm_head.bias"))
@@ -42,16 +45,13 @@ class Decoder:
         cos, sin = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
         for index in layers:
             block = self._blocks[index]
-            normed = block.norm(x).to(self._dtype)
-            qkv = block.qkv(normed).to(self._dtype).unflatten(1, (-1, text.head_size))
+            normed = block.norm(x).to(self._dtype) if block.norm else x
+            qkv = block.qkv(normed).unflatten(1, (-1, text.head_size))
             turned = qkv[:, : text.n_heads + text.n_kv_heads, :rotated]
             turned.copy_(torch.addcmul(turned * cos, turned.roll(rotated // 2, -1), sin))
             q, k, v = qkv.split([text.n_heads, text.n_kv_heads, text.n_kv_heads], dim=1)
             x = (x + block.out(attend(index, q, k, v))).add_(block.mlp(normed))
         return x
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self._lm_head(self._norm(hidden))
 
     def proceed(self, hidden: Tensor) -> Tensor:
         """The logit of a coordinate against the end, which takes two rows of the output layer."""

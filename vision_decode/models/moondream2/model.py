@@ -12,6 +12,7 @@ from torch import Tensor
 from vision_decode.device.precision import Placement
 from vision_decode.device.transfer import to_device
 from vision_decode.errors import InvalidRequest
+from vision_decode.kernels.int8 import GROUP
 from vision_decode.kv.attention import Attend
 from vision_decode.kv.pages import KVShape
 from vision_decode.limits import Limits
@@ -64,20 +65,26 @@ class Moondream:
         text, tokens = config.text, config.tokens
         self._opening = self.decoder.embed(torch.tensor([tokens.bos_id], device=self._device))
         self._prefix_positions = torch.arange(text.prefix_attn, device=self._device)
+        cache_dtype = torch.bfloat16 if placement.int8 and text.head_size == GROUP else placement.dtype
         self.info = ModelInfo(
             name=name,
             default_threshold=DEFAULT_THRESHOLD,
             context=text.max_context,
             prefix_length=text.prefix_attn,
             prefix_causal=False,
-            kv=KVShape(text.n_layers, text.n_kv_heads, text.head_size, placement.dtype),
+            kv=KVShape(text.n_layers, text.n_kv_heads, text.head_size, cache_dtype),
             image_side=None,  # the tiling depends on the true size
         )
         tokenizer = checkpoint.tokenizer
-        added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
-        tokenizer.add_special_tokens([token for token in added if token.startswith("<|md_reserved_")])
+        marks = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
+        tokenizer.add_special_tokens(
+            [token for token in marks if token.startswith(("<|md_reserved_", "<|endoftext|>"))]
+        )
         tokenizer.encode_special_tokens = True
-        self.vocabulary = Vocabulary(tokenizer, text.vocab_size, tokens.eos_id, banned_ids=(tokens.answer_id,))
+        # Moondream suppresses only the answer token. Banning another would change the words after it.
+        special = {token for token, added in tokenizer.get_added_tokens_decoder().items() if added.special}
+        silent = tuple(sorted(special - {tokens.eos_id, tokens.answer_id}))
+        self.vocabulary = Vocabulary(tokenizer, text.vocab_size, tokens.eos_id, (tokens.answer_id,), silent_ids=silent)
 
     def pixels(self, image: Image.Image) -> Crops:
         return cut(image, self._config.vision, self._max_crops)

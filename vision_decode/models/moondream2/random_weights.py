@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
-from vision_decode.models.loading import ModelOptions
+from vision_decode.models.loading import ModelOptions, reporting_no_room
 from vision_decode.models.moondream2.checkpoint import Checkpoint
 from vision_decode.models.moondream2.config import Config
 from vision_decode.models.moondream2.model import Moondream, check_options
@@ -17,6 +17,7 @@ from vision_decode.models.moondream2.weights import Read, tensor_shapes
 # Drawing two billion numbers is slow, so tensors repeat a pool of them. A prime length keeps their rows apart.
 _POOL = 1_000_003
 _RESERVED_TOKENS = 9
+_NAME = "moondream2 with random weights"
 
 
 def random_model(placement: Placement, options: ModelOptions | None = None, config: Config | None = None) -> Moondream:
@@ -28,7 +29,8 @@ def random_model(placement: Placement, options: ModelOptions | None = None, conf
     options, config = options or ModelOptions(), config or Config()
     check_options(options)
     checkpoint = Checkpoint(config, random_tokenizer(config), random_tensors(config, end_logit=-30.0))
-    return Moondream("moondream2 with random weights", checkpoint, placement, options.max_crops)
+    with reporting_no_room(_NAME, placement):
+        return Moondream(_NAME, checkpoint, placement, options.max_crops)
 
 
 def random_tensors(config: Config, *, end_logit: float, seed: int = 0) -> Read:

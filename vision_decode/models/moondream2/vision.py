@@ -14,13 +14,13 @@ from vision_decode.models.moondream2.weights import Weights
 class _Block:
     def __init__(self, weights: Weights, name: str, heads: int) -> None:
         self._heads = heads
-        self._norm1, self._norm2 = weights.norm(f"{name}.ln1"), weights.norm(f"{name}.ln2")
-        self._qkv, self._out = weights.linear(f"{name}.attn.qkv"), weights.linear(f"{name}.attn.proj")
-        self._mlp = weights.mlp(f"{name}.mlp")
+        self._qkv = weights.linear(f"{name}.attn.qkv", weights.norm(f"{name}.ln1"))
+        self._out = weights.linear(f"{name}.attn.proj")
+        self._mlp = weights.mlp(f"{name}.mlp", weights.norm(f"{name}.ln2"))
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = x + self._out(full_attention(self._qkv(self._norm1(x)), self._heads))
-        return x.add_(self._mlp(self._norm2(x)))
+        x = x + self._out(full_attention(self._qkv(x), self._heads))
+        return x.add_(self._mlp(x))
 
 
 class Encoder:

@@ -64,13 +64,13 @@ class WidenedLinear:
     Widening is exact, and the model then takes 3.9 GB instead of 7.7.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self._weight, self._bias = weight, bias.float()
+    def __init__(self, weight: Tensor, bias: Tensor, norm: LayerNorm | None = None) -> None:
+        self._weight, self._bias, self._norm = weight, bias.float(), norm
         rows = max(1, _CACHED_WEIGHTS // weight.shape[1])
         self._slices = list(zip(self._weight.split(rows), self._bias.split(rows), strict=True))
 
     def __call__(self, x: Tensor, *, gelu: bool = False) -> Tensor:
-        x = x.float()
+        x = self._norm(x) if self._norm else x.float()
         if len(x) <= _FEW_TOKENS:  # bound by memory, so the wide copy must not go out to it
             y = torch.cat([F.linear(x, weight.float(), bias) for weight, bias in self._slices], dim=-1)
         else:
@@ -87,15 +87,16 @@ class Weights:
         """For small products that decide a bin or read raw pixels."""
         return Weights(self.read, dataclasses.replace(self.placement, int8=False))
 
-    def linear(self, name: str) -> Linear | WidenedLinear:
+    def linear(self, name: str, norm: LayerNorm | None = None) -> Linear | WidenedLinear:
+        """The input goes through `norm` first."""
         weight, bias, placement = self.read(f"{name}.weight"), self.read(f"{name}.bias"), self.placement
         widened = placement.device.type == "cpu" and placement.dtype == torch.float32 and not placement.int8
         if widened and weight.dtype == torch.bfloat16:
-            return WidenedLinear(weight, bias)
-        return Linear(weight, bias, placement)
+            return WidenedLinear(weight, bias, norm)
+        return Linear(weight, bias, placement, norm=norm)
 
-    def mlp(self, name: str) -> Callable[[Tensor], Tensor]:
-        first, second = self.linear(f"{name}.fc1"), self.linear(f"{name}.fc2")
+    def mlp(self, name: str, norm: LayerNorm | None = None) -> Callable[[Tensor], Tensor]:
+        first, second = self.linear(f"{name}.fc1", norm), self.linear(f"{name}.fc2")
         return lambda x: second(first(x, gelu=True))
 
     def norm(self, name: str) -> LayerNorm:

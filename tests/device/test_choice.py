@@ -1,0 +1,49 @@
+import contextlib
+
+import pytest
+import torch
+
+from tests.fakes.cuda import FakeCuda
+from vision_decode.device.base import Accelerator
+from vision_decode.device.choice import open_device
+from vision_decode.errors import InvalidRequest, Unavailable
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    return FakeCuda(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen"), [("auto", "cuda:0"), ("cuda", "cuda:0"), ("cuda:1", "cuda:1"), ("cpu", "cpu")]
+)
+def test_a_name_picks_its_device(two_gpus, name, chosen):
+    with contextlib.closing(open_device(name)) as device:
+        assert str(device.torch_device) == chosen
+        assert isinstance(device, Accelerator) == (chosen != "cpu")
+
+
+@pytest.mark.parametrize("name", ["cuda:2", "cuda:-1", "cuda:", "gpu", "mps", ""])
+def test_a_device_that_is_not_there_is_refused_by_name(two_gpus, name):
+    with pytest.raises(InvalidRequest, match=repr(name)):
+        open_device(name)
+
+
+def test_with_no_gpu_auto_is_the_cpu_and_cuda_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with contextlib.closing(open_device("auto")) as device:
+        assert device.torch_device.type == "cpu"
+    with pytest.raises(InvalidRequest, match="cannot use device 'cuda'"):
+        open_device("cuda")
+
+
+def test_a_gpu_that_cannot_be_opened_gets_a_message(two_gpus, monkeypatch):
+    def busy(device):
+        raise RuntimeError("CUDA error: device is busy\nand much more")
+
+    monkeypatch.setattr(two_gpus, "Stream", busy)
+    with pytest.raises(Unavailable, match=r"device is busy\. Free it"):
+        open_device("auto")

@@ -1,0 +1,142 @@
+"""Recorded decode steps, and what happens when a GPU cannot have them."""
+
+import dataclasses
+
+import pytest
+import torch
+
+from tests.fakes.cuda import FakeCuda, plain_kernel
+from tests.fakes.hash_model import picture
+from tests.fakes.tiny_moondream import tiny_moondream
+from tests.fakes.workload import answers, assert_same
+from vision_decode import Engine
+from vision_decode.engine.graphs import batch_sizes
+from vision_decode.kv import in_place
+from vision_decode.models.moondream2.model import Moondream
+from vision_decode.models.smolvlm.model import SmolVLM
+
+
+@pytest.fixture(scope="module")
+def expected():
+    with Engine(tiny_moondream(), "cpu", "float32") as engine:
+        return answers(engine)
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    return FakeCuda(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("max_rows", "sizes"), [(1, [1]), (6, [1, 2, 4, 6]), (16, [1, 2, 4, 8, 16]), (64, [1, 2, 4, 8, 16, 32, 48, 64])]
+)
+def test_batch_sizes_reach_the_largest_batch(max_rows, sizes):
+    assert batch_sizes(max_rows) == sizes
+
+
+def test_a_replay_follows_the_inputs_of_its_own_step(cuda, expected):
+    class Counted(Moondream):
+        calls = 0
+
+        def decode(self, *inputs):
+            self.calls += 1
+            return super().decode(*inputs)
+
+    model = tiny_moondream(Counted)
+    with cuda.engine(lambda: model) as engine:
+        assert len(cuda.graphs) == 2 * 4  # slots × sizes 1, 2, 4 and 8
+        model.calls = 0
+        assert_same(answers(engine, at_once=False), expected)
+        assert model.calls == len(expected)  # the prompts: no other step ran the model's Python
+    assert len(cuda.graphs) == 2 * 4
+
+
+def test_padding_rows_write_no_live_kv(cuda):
+    def cells_written(max_rows):
+        with cuda.engine(tiny_moondream, _max_rows=max_rows, _kv_pages=32) as engine:
+            store = engine._loop._store
+            store.cells.fill_(torch.nan)
+            engine.point(picture(0), ["a", "b", "c"], max_objects=3, threshold=0)
+        return store.cells[:, :, : store.spare_cell], store.cells[:, :, store.spare_cell]
+
+    (unpadded, _), (padded, spare) = cells_written(3), cells_written(4)
+    assert spare.isfinite().all()
+    torch.testing.assert_close(padded, unpadded, equal_nan=True)
+
+
+def test_rows_that_share_an_image_read_the_same_cells_of_the_cache_itself(cuda, monkeypatch):
+    seen = []
+
+    def kernel(q, keys, values, table, spans):
+        seen.append((keys.untyped_storage().data_ptr(), [table[first : first + 37].tolist() for first, _ in spans]))
+        return plain_kernel(q, keys, values, table, spans)
+
+    monkeypatch.setattr(in_place, "import_kernel", lambda: kernel)
+    with cuda.engine(tiny_moondream) as engine:
+        seen.clear()
+        engine.point(picture(0), ["a", "b"], max_objects=1)
+        assert seen
+        for memory, prefixes in seen:
+            assert memory == engine._loop._store.cells.data_ptr()
+            assert prefixes == [list(range(37))] * len(prefixes)
+
+
+def test_rows_that_skip_the_decoder_ride_beside_a_replay(cuda, monkeypatch, tiny_model):
+    with Engine(tiny_model, "cpu", "float32") as engine:
+        expected = answers(engine)
+    whole_forward, mixed_steps = SmolVLM.forward, []
+
+    def decode(self, tokens, positions, attend):
+        return self.backbone.decoder.run(self.backbone.decoder.embed(tokens[:, 1]), positions, attend)[0]
+
+    def forward(self, batch):
+        if batch.hidden is None:
+            return whole_forward(self, batch)
+        mixed_steps.append(len(batch.rows) > batch.decoded)
+        regions = whole_forward(self, dataclasses.replace(batch, decoded=0, hidden=None))
+        return dataclasses.replace(regions, text=self.backbone.decoder.logits(batch.hidden[batch.text_ends]))
+
+    monkeypatch.setattr(SmolVLM, "decode", decode, raising=False)
+    monkeypatch.setattr(SmolVLM, "forward", forward)
+    with cuda.engine(lambda: tiny_model) as engine:
+        assert_same(answers(engine), expected)
+    assert any(mixed_steps)
+    assert cuda.faults == []
+
+
+def no_triton():
+    raise ImportError("No module named 'triton'")
+
+
+@pytest.mark.parametrize(
+    "import_kernel",
+    [
+        no_triton,
+        lambda: lambda q, keys, values, *rest: plain_kernel(q, values, keys, *rest),
+        lambda: lambda q, keys, *rest: plain_kernel(q, keys, *rest) + 0 * keys.sum(),
+    ],
+    ids=["absent", "wrong", "reads unwritten cells"],
+)
+def test_a_bad_kernel_gives_way_to_plain_attention_with_a_warning(cuda, monkeypatch, caplog, expected, import_kernel):
+    monkeypatch.setattr(in_place, "import_kernel", import_kernel)
+    with cuda.engine(tiny_moondream) as engine:
+        assert_same(answers(engine), expected)
+        assert engine.stats()["attention_in_place"] == engine.stats()["replayed_steps"] == 0
+    assert "the attention kernel cannot be used" in caplog.text
+    assert cuda.faults == []
+
+
+def test_a_failed_capture_gives_way_to_plain_launches_with_a_warning(cuda, monkeypatch, caplog, expected):
+    graph = cuda.graph
+
+    def fail_at_the_third(*args, **options):
+        if len(cuda.graphs) == 3:
+            raise torch.OutOfMemoryError("no room for a graph")
+        return graph(*args, **options)
+
+    monkeypatch.setattr(cuda, "graph", fail_at_the_third)
+    with cuda.engine(tiny_moondream) as engine:
+        assert_same(answers(engine), expected)
+        assert (engine.stats()["attention_in_place"], engine.stats()["replayed_steps"]) == (1, 0)
+    assert "no room for a graph" in caplog.text
+    assert cuda.faults == []

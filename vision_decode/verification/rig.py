@@ -1,0 +1,60 @@
+"""One engine loop about one drawn image, below the public API, so that checks can steer its sequences."""
+
+import contextlib
+from collections.abc import Iterator
+
+from PIL import Image, ImageDraw
+
+from vision_decode.device.base import Device
+from vision_decode.engine.loop import Loop
+from vision_decode.engine.sequence import Spec
+from vision_decode.kv.pages import pages_for
+from vision_decode.models.base import Model
+from vision_decode.requests import Task
+from vision_decode.results import Result
+from vision_decode.tasks.base import Context
+from vision_decode.tasks.plans import plan
+
+CIRCLE = (0.55, 0.15, 0.85, 0.55)  # corners, as fractions; round in an image of `_SIZE`
+_SIZE = (640, 480)
+_SEQUENCE_TOKENS = 128  # more than any check's prompt and budget
+
+
+def drawing() -> Image.Image:
+    """A red circle on white, off both diagonals so that swapped or mirrored axes miss it."""
+    image = Image.new("RGB", _SIZE, "white")
+    ImageDraw.Draw(image).ellipse([corner * side for corner, side in zip(CIRCLE, 2 * _SIZE, strict=True)], "red")
+    return image
+
+
+class Rig:
+    def __init__(self, model: Model, loop: Loop) -> None:
+        self.model, self.loop = model, loop
+        self._pixels = model.pixels(drawing())
+
+    def decode(self, specs: list[Spec]) -> None:
+        """All in one batch. The image is encoded on the first call only."""
+        self.loop.submit(b"drawing", self._pixels, specs).result()
+
+    def answer(self, *tasks: Task) -> list[Result]:
+        """In one batch. Each task must need only one round of decoding."""
+        plans = [plan(task, Context(self.model, self.loop.room, *_SIZE, lambda _: None)) for task in tasks]
+        self.decode([spec for steps in plans for spec in next(steps)])
+        results = []
+        for steps in plans:
+            try:
+                next(steps)
+            except StopIteration as done:
+                results.append(done.value)
+        return results
+
+
+@contextlib.contextmanager
+def open_rig(model: Model, device: Device, *, rows: int, pipelined: bool) -> Iterator[Rig]:
+    """Closes `device` too. The cache is no larger than the checks need, so that two rigs fit side by side."""
+    pages = pages_for(model.info.prefix_length) + rows * pages_for(_SEQUENCE_TOKENS)
+    with (
+        contextlib.closing(device),
+        contextlib.closing(Loop(model, device, kv_pages=pages, max_rows=rows, pipelined=pipelined)) as loop,
+    ):
+        yield Rig(model, loop)
