@@ -174,7 +174,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("folder", type=Path, help="written by smolvlm_gguf.py")
     parser.add_argument("--server", default="llama-server", help="the program to run")
     parser.add_argument("--kernels", type=Path, help="a libggml-cpu.so to load in place of the server's own")
-    parser.add_argument("--mmproj", choices=["Q8_0", "F16"], default="Q8_0", help="llama.cpp's image encoder")
+    parser.add_argument("--mmproj", choices=["Q8_0", "F16"], default="F16", help="llama.cpp's image encoder")
     parser.add_argument("--flash-attention", choices=["on", "off"], default="on")
     parser.add_argument("--blas-encoder", action="store_true", help="encode with BLAS, which takes up to 4 threads")
     parser.add_argument("--server-flags", default="", help="any more, as in --server-flags='--kv-unified'")
