@@ -1,5 +1,6 @@
 """Beside transformers, on the same weights, pixels, prompt, answer length and threads."""
 
+import dataclasses
 import json
 import statistics
 from collections.abc import Callable
@@ -46,7 +47,7 @@ class _Transformers:
             attention_mask=torch.ones_like(ids),
             pixel_values=pixels.to(self.model.dtype),
             do_sample=False,
-            eos_token_id=ours.vocabulary.end_id,
+            eos_token_id=ours.backbone.prompts.end_id,
             **options,
         )
         return list(output[0, ids.shape[1] :].tolist())
@@ -85,8 +86,11 @@ def compare(subject: Subject, source: str | Path, report: Report, rounds: int) -
         if any(result.finish != "limit" for result in at_once(subject, requests)):
             raise VisionDecodeError(f"an answer ended before {ANSWER_TOKENS} tokens, so the times would not compare")
 
+    vocabulary = model.vocabulary
+    model.vocabulary = dataclasses.replace(vocabulary, end_id=-1)  # as min_new_tokens does for the peer
     race("One image, a 32-token answer", lambda: peer.answer([fresh_image()]), lambda: answer(1), 3)
     race("Eight of those at once", lambda: peer.answer([fresh_image() for _ in range(8)]), lambda: answer(8), 2.5)
+    model.vocabulary = vocabulary
 
     write = subject.on_device(peer.record_writer)
     their_tokens: list[int] = []
