@@ -67,22 +67,28 @@ def _connect(address: str) -> Any:
     import ray.data
 
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if address == LOCAL:
-        if not ray._private.services.get_node_ip_address().startswith(("127.", "::1")):
-            raise VisionDecodeError("this release of Ray would not keep to loopback; start a cluster, and name it")
-        # Even with the dashboard and usage statistics off, Ray starts a process for them that asks
-        # the metadata services of three clouds where it is. No option stops that, and we need none of it.
-        with mock.patch.object(ray._private.services, "start_api_server", return_value=(None, None)):
-            ray.init(LOCAL, include_dashboard=False, **quiet)
-    else:
-        try:
+    try:
+        if address == LOCAL:
+            _start_local(ray, quiet)
+        else:
             ray.init(address, **quiet)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise Unavailable(f"cannot join the Ray cluster at {address}: {_cause(error)}") from error
+    except Exception as error:  # Ray raises the base class for a node that is slow to start
+        action = "start a local Ray cluster" if address == LOCAL else f"join the Ray cluster at {address}"
+        raise Unavailable(f"cannot {action}: {_cause(error)}") from error
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     return ray
+
+
+def _start_local(ray: Any, options: dict[str, Any]) -> None:
+    services = ray._private.services
+    if not services.get_node_ip_address().startswith(("127.", "::1")):
+        raise RuntimeError("this release of Ray would not keep to loopback; start a cluster, and give its address")
+    # Even with the dashboard and usage statistics off, Ray starts a process for them that asks
+    # the metadata services of three clouds where it is. No option stops that, and we need none of it.
+    with mock.patch.object(services, "start_api_server", return_value=(None, None)):
+        ray.init(LOCAL, include_dashboard=False, **options)
 
 
 def _share(nodes: list[dict[str, Any]], actors: int | None, device: str | None) -> tuple[int, dict[str, float]]:
