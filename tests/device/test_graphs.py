@@ -13,7 +13,7 @@ from vision_decode import Engine
 from vision_decode.engine.graphs import batch_sizes
 from vision_decode.kv import in_place
 from vision_decode.models.moondream2.model import Moondream
-from vision_decode.models.smolvlm.model import SmolVLM
+from vision_decode.models.smolvlm import model as smolvlm
 
 
 @pytest.fixture(scope="module")
@@ -84,20 +84,20 @@ def test_rows_that_share_an_image_read_the_same_cells_of_the_cache_itself(cuda, 
 def test_rows_that_skip_the_decoder_ride_beside_a_replay(cuda, monkeypatch, tiny_model):
     with Engine(tiny_model, "cpu", "float32") as engine:
         expected = answers(engine)
-    whole_forward, mixed_steps = SmolVLM.forward, []
+    mixed_steps = []
 
-    def decode(self, tokens, positions, attend):
-        return self.backbone.decoder.run(self.backbone.decoder.embed(tokens[:, 1]), positions, attend)[0]
+    class Replayed(smolvlm.SmolVLM):
+        def decode(self, tokens, positions, attend):
+            return self.backbone.decoder.run(self.backbone.decoder.embed(tokens[:, 1]), positions, attend)[0]
 
-    def forward(self, batch):
-        if batch.hidden is None:
-            return whole_forward(self, batch)
-        mixed_steps.append(len(batch.rows) > batch.decoded)
-        regions = whole_forward(self, dataclasses.replace(batch, decoded=0, hidden=None))
-        return dataclasses.replace(regions, text=self.backbone.decoder.logits(batch.hidden[batch.text_ends]))
+        def forward(self, batch):
+            if batch.hidden is None:
+                return super().forward(batch)
+            mixed_steps.append(len(batch.rows) > batch.decoded)
+            regions = super().forward(dataclasses.replace(batch, decoded=0, hidden=None))
+            return dataclasses.replace(regions, text=self.backbone.decoder.logits(batch.hidden[batch.text_ends]))
 
-    monkeypatch.setattr(SmolVLM, "decode", decode, raising=False)
-    monkeypatch.setattr(SmolVLM, "forward", forward)
+    monkeypatch.setattr(smolvlm, "SmolVLM", Replayed)
     with cuda.engine(lambda: tiny_model) as engine:
         assert_same(answers(engine), expected)
     assert any(mixed_steps)

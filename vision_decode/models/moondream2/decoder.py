@@ -14,7 +14,8 @@ class _Block:
     def __init__(self, weights: Weights, name: str) -> None:
         # Both branches share the norm. In int8 each product takes it in, which tames the norm's outliers.
         norm = weights.norm(f"{name}.ln")
-        self.norm, fused = (None, norm) if weights.placement.int8 else (norm, None)
+        fused = norm if weights.placement.int8 else None
+        self.norm = None if fused else norm
         self.qkv, self.out = weights.linear(f"{name}.attn.qkv", fused), weights.linear(f"{name}.attn.proj")
         self.mlp = weights.mlp(f"{name}.mlp", fused)
 

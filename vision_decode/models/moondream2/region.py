@@ -34,7 +34,7 @@ class RegionHeads:
         return self._coordinate_head(hidden)[:, None].expand(-1, 2, -1)
 
     def size_logits(self, hidden: Tensor) -> Tensor:
-        return self._size_head(hidden).unflatten(1, (2, BINS))
+        return self._size_head(hidden).view(-1, 2, BINS)
 
     def _waves(self, values: Tensor, features: Tensor) -> Tensor:
         # Rounded to the model's dtype at each point where Moondream's own code rounds. In bfloat16
