@@ -26,7 +26,7 @@ class _Transformers:
 
         self._ours = ours
         self.model: Any = AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32)
-        self.tokenizer = AutoTokenizer.from_pretrained(source)
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(source)
 
     def take_fastest_dtype(self) -> None:
         def trial(dtype: torch.dtype) -> float:
@@ -58,7 +58,8 @@ class _Transformers:
         from transformers import LogitsProcessorList
 
         schema = outlines.types.JsonSchema(json.dumps(RECORD))
-        masks: Any = outlines.Generator(outlines.from_transformers(self.model, self.tokenizer), schema).logits_processor
+        generator: Any = outlines.Generator(outlines.from_transformers(self.model, self.tokenizer), schema)
+        masks = generator.logits_processor
         question = "\n".join(["Describe it.", *json_instructions(RECORD)])
 
         def write() -> int:

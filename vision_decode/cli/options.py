@@ -9,7 +9,7 @@ from vision_decode.errors import InvalidRequest, VisionDecodeError
 
 if TYPE_CHECKING:
     from vision_decode.api import Engine
-    from vision_decode.calls import Calls
+    from vision_decode.client import Client
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
@@ -80,7 +80,7 @@ def open_engine(arguments: argparse.Namespace) -> "Engine":
     return Engine(**engine_options(arguments))
 
 
-def open_calls(arguments: argparse.Namespace) -> "Calls":
+def open_calls(arguments: argparse.Namespace) -> "Engine | Client":
     """A client if `--server` was given, else an engine."""
     if not arguments.server:
         return open_engine(arguments)

@@ -6,6 +6,8 @@ name that the head was trained on, from a vector learned for that name.
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import torch
 import torch.nn.functional as F
@@ -137,7 +139,7 @@ class RegionHead(nn.Module):
         """`patches` is [images, depths, fine cells, patch width], already through `standardise`."""
         count, grid, half = len(patches), self.shape.grid, self.shape.grid // 2
         depths = patches.unbind(1)
-        x = sum(layer(depth) for layer, depth in zip(self.read, depths, strict=True))
+        x: Tensor = reduce(add, (layer(depth) for layer, depth in zip(self.read, depths, strict=True)))
         fine = self.fine_in(x.view(count, grid, grid, -1))
         coarse = self.coarse(self.down(fine.view(count, half, 2, half, 2, -1).transpose(2, 3).flatten(3)))
         fine = self.fine_out(
@@ -222,8 +224,8 @@ class RegionHead(nn.Module):
         return logits
 
     def calibrated(self, logits: Tensor, names: Tensor) -> Tensor:
-        slope, offset = self.calibration[(names >= 0).long()].T
-        return logits * slope[:, None] + offset[:, None]
+        line = self.calibration[(names >= 0).long()]
+        return logits * line[:, :1] + line[:, 1:]
 
 
 def _anchors(grid: int) -> Tensor:
