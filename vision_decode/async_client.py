@@ -6,8 +6,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
+from vision_decode.backdrops import backdrop_of
 from vision_decode.calls import Roi, as_output_type
 from vision_decode.client import Client
+from vision_decode.conversions import with_backdrop
 from vision_decode.images import ImageInput
 from vision_decode.requests import Caption, Extract, Locate, Query, Request, Sampling, Task, checked_timeout
 from vision_decode.results import Detections, Extraction, Points, Result, Text
@@ -140,10 +142,13 @@ class AsyncClient:
 
     async def _ask(self, image: ImageInput, task: Task, timeout: float | None) -> Result:
         """A thread reads the image and starts the call. None waits for the answer."""
-        start = asyncio.to_thread(self._client.submit, Request(image, task), timeout=checked_timeout(timeout))
+        request = Request(image, task)
+        start = asyncio.to_thread(self._client.submit, request, timeout=checked_timeout(timeout))
         starting = asyncio.ensure_future(start)
         try:
-            return await asyncio.wrap_future(await asyncio.shield(starting))
+            answer = await asyncio.shield(starting)
+            backdrop = await asyncio.to_thread(backdrop_of, request)
+            return with_backdrop(await asyncio.wrap_future(answer), backdrop)
         finally:
             starting.add_done_callback(_cancel_call)
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, cast
 
+from vision_decode.backdrops import backdrop_of
+from vision_decode.conversions import with_backdrop
 from vision_decode.images import ImageInput
 from vision_decode.requests import Caption, Extract, Locate, Query, Request, Sampling, Task, checked_timeout
 from vision_decode.results import Box, Detections, Event, Extraction, Point, Points, Result, Text
@@ -175,13 +177,15 @@ class Calls(ABC):
         return self._stream(image, Caption(length, Sampling(max_tokens, temperature, top_p, seed)), timeout)
 
     def _ask(self, image: ImageInput, task: Task, timeout: float | None) -> Result:
-        return self.run(Request(image, task), checked_timeout(timeout))
+        request = Request(image, task)
+        return with_backdrop(self.run(request, checked_timeout(timeout)), backdrop_of(request))
 
     def _stream(self, image: ImageInput, task: Task, timeout: float | None) -> Stream[Any, Any]:
         timeout, started = checked_timeout(timeout), time.monotonic()
         inbox: Inbox[Event] = Inbox()
-        answer = self.submit(Request(image, task), inbox.put)
-        return Stream(inbox, answer, timeout, time.monotonic() - started)
+        request = Request(image, task)
+        answer = self.submit(request, inbox.put)
+        return Stream(inbox, answer, backdrop_of(request), timeout, time.monotonic() - started)
 
 
 def as_output_type(output_type: Any, result: Result) -> Extraction:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from vision_decode.conversions import BoxConversions, PointConversions
+
 Finish = Literal["stop", "limit"]  # "limit": a budget ended it
 
 
@@ -44,7 +46,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Detections:
+class Detections(BoxConversions):
     objects: list[Box]
     finish: Finish
     width: int  # of the upright image, in pixels
@@ -52,7 +54,7 @@ class Detections:
 
 
 @dataclass(frozen=True)
-class Points:
+class Points(PointConversions):
     points: list[Point]
     finish: Finish
     width: int

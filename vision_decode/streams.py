@@ -8,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from vision_decode.backdrops import Backdrop
+from vision_decode.conversions import with_backdrop
 from vision_decode.errors import Cancelled, DeadlineExceeded
 
 if TYPE_CHECKING:
@@ -108,9 +110,11 @@ class Reader(Generic[ItemT]):
 class Stream(Reader[ItemT], Generic[ItemT, ResultT]):
     """Yields each box, point or chunk of text as it commits. Made by the `stream_` methods."""
 
-    def __init__(self, inbox: Inbox[ItemT], answer: Future[Any], timeout: float | None, spent: float) -> None:
+    def __init__(
+        self, inbox: Inbox[ItemT], answer: Future[Any], backdrop: Backdrop | None, timeout: float | None, spent: float
+    ) -> None:
         super().__init__(inbox, answer.cancel)
-        self._answer = answer
+        self._answer, self._backdrop = answer, backdrop
         # No callback refers to this object, or dropping it could not cancel.
         missed: list[DeadlineExceeded] = []
         self._missed = missed
@@ -137,4 +141,4 @@ class Stream(Reader[ItemT], Generic[ItemT, ResultT]):
             result: ResultT = self._answer.result()
         except CancelledError:
             raise next(iter(self._missed), Cancelled("the stream was closed before its end")) from None
-        return result
+        return with_backdrop(result, self._backdrop)
