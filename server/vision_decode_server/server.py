@@ -12,6 +12,7 @@ from prometheus_client import start_http_server
 
 from vision_decode.wire.access import join_address, split_address
 from vision_decode_server.grpc_front import GrpcFront
+from vision_decode_server.http_front import HttpFront
 from vision_decode_server.listening import cannot_listen
 from vision_decode_server.service import Service
 from vision_decode_server.settings import Settings
@@ -102,9 +103,13 @@ class Server:
         return outcome.result()
 
     async def _start(self) -> None:
-        for front in [GrpcFront(self.service)]:
-            self.addresses[front.name] = await front.start()
-            self._fronts.append(front)
+        await self._open(GrpcFront(self.service))
+        if self.service.settings.http:
+            await self._open(HttpFront(self.service, self.address))
+
+    async def _open(self, front: Front) -> None:
+        self.addresses[front.name] = await front.start()
+        self._fronts.append(front)
 
     def _serve_metrics(self, address: str) -> None:
         host, port = split_address(address)

@@ -10,6 +10,7 @@ from vision_decode.wire.access import check_key, split_address
 @dataclass(frozen=True)
 class Settings:
     listen: str = "127.0.0.1:50051"
+    http: str | None = None
     metrics: str | None = None
     max_queue: int = 128
     max_queue_bytes: int = 512 * 2**20
@@ -19,7 +20,7 @@ class Settings:
     tls_key: Path | None = None
 
     def __post_init__(self) -> None:
-        for address in (self.listen, self.metrics):
+        for address in (self.listen, self.http, self.metrics):
             if address is not None:
                 split_address(address)
         for name, low, high in (("max_queue", 1, 10**6), ("max_queue_bytes", 1, 2**50), ("max_frame_streams", 0, 1000)):

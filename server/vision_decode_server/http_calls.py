@@ -1,0 +1,69 @@
+"""The routes under /v1, as an adapter over `Service`."""
+
+import asyncio
+import contextlib
+import json
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from vision_decode.errors import InvalidRequest, VisionDecodeError
+from vision_decode.wire.status import write_details
+from vision_decode_server.call import Call
+from vision_decode_server.http_bodies import MAX_BODY_BYTES, TOO_LARGE, Asked, read_body, write_event, write_result
+from vision_decode_server.http_errors import Refusal
+from vision_decode_server.service import Service
+
+
+async def answer(service: Service, task: str, request: web.Request) -> web.StreamResponse:
+    key = _key(request)
+    events = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    try:
+        with service.call(task, key) as call:
+            asked = await _asked(call, task, request, str(service.info(key)["model"]))
+            if not asked.stream:
+                return web.json_response(write_result(task, await call.answer(asked.request, asked.timeout)))
+            async with contextlib.aclosing(call.stream(asked.request, asked.timeout)) as items:
+                del asked  # a slow reader must not hold the image
+                async for item in items:
+                    await events.prepare(request)  # not before the first piece, so that a bad image gets its status
+                    await events.write(f"data: {json.dumps(write_event(task, item))}\n\n".encode())
+    except VisionDecodeError as error:
+        if not events.prepared:
+            raise
+        # Not JSON, which Moondream's client would skip, taking half an answer for the whole. On this it raises.
+        await events.write(f"event: error\ndata: error: {write_details(error)}\n\n".encode())
+    return events
+
+
+async def info(service: Service, grpc_address: str, request: web.Request) -> web.StreamResponse:
+    return web.json_response({**service.info(_key(request)), "grpc_address": grpc_address})
+
+
+def _key(request: web.Request) -> str | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return request.headers.get("X-Moondream-Auth") or (token.strip() if scheme.lower() == "bearer" else None)
+
+
+async def _asked(call: Call, task: str, request: web.Request, model: str) -> Asked:
+    # A page of another site can send the other types without the browser asking our leave first.
+    if request.content_type != "application/json":
+        raise Refusal(415, "the request's body must be JSON, with the header Content-Type: application/json")
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise Refusal(415, "the request's body must not be compressed; leave out Content-Encoding")
+    return await asyncio.to_thread(read_body, task, await call.receive(_read(request)), model)
+
+
+async def _read(request: web.Request) -> bytearray:
+    """Not `request.read`, which keeps the body for as long as the connection keeps the request."""
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise Refusal(413, TOO_LARGE)
+    body = bytearray()
+    try:
+        async for piece in request.content.iter_any():
+            body += piece
+            if len(body) > MAX_BODY_BYTES:
+                raise Refusal(413, TOO_LARGE)
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise InvalidRequest("the request's body is cut short or wrongly framed; send it again") from None
+    return body

@@ -1,0 +1,25 @@
+// What the form asks, as a line for a POSIX shell.
+
+const quoted = (word) => (/^[\w.,:=/@%+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+// A value that begins with a dash would be read as a flag.
+const flag = (name, value) => (value.startsWith("-") ? [`${name}=${value}`] : [name, value]);
+
+export function commandFor(asked, fileName, grpcAddress) {
+  const words = ["vision-decode", asked.task];
+  const image = fileName.startsWith("-") ? `./${fileName}` : fileName;
+  let input = "";
+  if (asked.task === "query") {
+    words.push(image, asked.question.startsWith("-") ? ` ${asked.question}` : asked.question || "QUESTION");
+  } else if (asked.task === "extract") {
+    input = `printf %s ${quoted(asked.schema.replace(/\s*\n\s*/g, " "))} | `;
+    words.push(image, "--schema", "/dev/stdin", ...(asked.prompt ? flag("--prompt", asked.prompt) : []));
+  } else {
+    const phrases = asked.phrases.length ? asked.phrases : ["PHRASE"];
+    words.push(image, ...phrases.flatMap((phrase) => flag("--object", phrase)), "--threshold", `${asked.threshold}`);
+    if (asked.region) words.push("--roi", asked.region.join(","));
+  }
+  if (grpcAddress) words.push("--server", grpcAddress.replace(/^(0\.0\.0\.0|\[::\])(?=:)/, location.hostname));
+  if (location.protocol === "https:") words.push("--tls");
+  return input + words.map(quoted).join(" ");
+}

@@ -1,0 +1,91 @@
+"""Moondream's own client, unmodified, against our server."""
+
+import base64
+import dataclasses
+import importlib
+from urllib.error import HTTPError
+
+import pytest
+
+from tests.fakes.hash_model import picture
+from tests.fakes.installs import cached_install
+from tests.server.over_http import serving_http
+from tests.server.serving import GatedModel, endless
+
+IMAGE = picture(3)
+
+
+@pytest.fixture(scope="module")
+def connect():
+    """Without its dependencies, which are a whole engine for a GPU."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(cached_install("--no-deps", "moondream==2.6.1"))
+        patch.setenv("no_proxy", "127.0.0.1")
+        moondream = importlib.import_module("moondream")
+        yield lambda served, key="sesame": moondream.vl(key, f"http://{served.server.addresses['HTTP']}/v1")
+
+
+@pytest.fixture(scope="module")
+def served():
+    with serving_http(GatedModel(proceed=2.5, end_bias=-1), api_key="sesame") as served:
+        yield served
+
+
+@pytest.fixture
+def model(connect, served):
+    return connect(served)
+
+
+@pytest.fixture
+def sent(model):
+    """The JPEG that the client makes of the image."""
+    return base64.b64decode(model.encode_image(IMAGE).image_url.partition(",")[2])
+
+
+@pytest.mark.parametrize(("task", "key"), [("detect", "objects"), ("point", "points")])
+def test_regions_are_the_engines(served, model, sent, task, key):
+    expected = dataclasses.asdict(getattr(served.engine, task)(sent, "cat"))[key]
+    assert len(expected) > 1
+    assert getattr(model, task)(IMAGE, "cat") == {key: expected}
+    assert getattr(model, task)(IMAGE, "cat", settings={"max_objects": 1, "temperature": 0.5}) == {key: expected[:1]}
+
+
+@pytest.mark.parametrize(("task", "words", "key"), [("query", "what?", "answer"), ("caption", "short", "caption")])
+def test_texts_are_the_engines_streamed_and_not(served, model, sent, task, words, key):
+    expected = getattr(served.engine, task)(sent, words, max_tokens=20).text
+    assert getattr(model, task)(IMAGE, words, settings={"max_tokens": 20}) == {key: expected}
+    chunks = list(getattr(model, task)(IMAGE, words, stream=True, settings={"max_tokens": 20})[key])
+    assert len(chunks) > 1
+    assert "".join(chunks) == expected
+
+
+@pytest.mark.parametrize(
+    ("ask", "words"),
+    [
+        (lambda model: model.segment(IMAGE, "cat"), "404: this server does not have /v1/segment"),
+        (lambda model: model.chat([{"role": "user", "content": "hi"}]), "404: .* /v1/chat/completions"),
+        (lambda model: model.query(IMAGE, "why?", reasoning=True), "400: .*`reasoning`"),
+        (lambda model: model.query(question="why?"), "400: the request has no image"),
+        (lambda model: list(model.caption(IMAGE, stream=True, settings={"variant": "a"})["caption"]), "400: .*variant"),
+    ],
+)
+def test_what_we_lack_is_named_in_the_clients_own_exception(model, ask, words):
+    with pytest.raises(HTTPError, match=words):
+        ask(model)
+
+
+def test_a_wrong_key_is_refused_even_under_a_large_image(connect, served):
+    with pytest.raises(HTTPError, match="401: the API key is wrong"):
+        connect(served, "barley").detect(picture(0, (2000, 1500)), "cat")
+
+
+def test_a_stream_that_fails_midway_raises_and_does_not_pass_for_whole(connect):
+    with serving_http(endless()) as served:
+        served.model.steps.shut(after=20)
+        chunks = connect(served).caption(IMAGE, stream=True)["caption"]
+        assert next(chunks)
+        served.model.text_logits = lambda *_: 1 / 0
+        served.model.steps.open()
+        with pytest.raises(ValueError, match="Failed to parse") as caught:
+            list(chunks)
+        assert "ZeroDivisionError" in caught.value.__cause__.doc
