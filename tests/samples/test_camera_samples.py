@@ -1,0 +1,61 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.fakes.hash_model import picture
+from tests.server.serving import GatedModel, serving
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+
+
+@pytest.fixture(scope="module")
+def served():
+    with serving(GatedModel(proceed=2.5)) as served:
+        yield served
+
+
+def run(served, script, *arguments):
+    command = [sys.executable, SAMPLES / script, served.server.address, *arguments]
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
+
+
+def frames_in(path):
+    with av.open(str(path)) as video:
+        return [frame.to_image() for frame in video.decode(video=0)]
+
+
+def test_live_draws_the_last_frames_own_boxes(served, tmp_path):
+    with av.open(str(clip := tmp_path / "clip.mp4"), "w") as video:
+        track = video.add_stream("mpeg4", 30, width=320, height=240)
+        for shade in range(6):
+            video.mux(track.encode(av.VideoFrame.from_image(Image.new("RGB", (320, 240), (0, 0, 20 * shade)))))
+        video.mux(track.encode())
+    done = run(served, "live.py", clip, "cup", "--out", tmp_path / "boxes.mp4")
+    assert done.returncode == 0, done.stderr
+    last, written = frames_in(clip)[-1], frames_in(tmp_path / "boxes.mp4")
+    found = served.engine.detect(last, "cup")
+    assert (done.stdout.splitlines()[-1], len(written)) == (f"frame 5: {len(found.objects)} found", 7)
+    drawn, plain, actual = (np.asarray(image.convert("L"), float) for image in (found.draw(last), last, written[-1]))
+    assert np.abs(actual - drawn).mean() < np.abs(actual - plain).mean() / 2
+
+
+def test_live_names_a_source_that_it_cannot_open(served, tmp_path):
+    done = run(served, "live.py", tmp_path / "absent.mp4", "cup", "--out", tmp_path / "boxes.mp4")
+    assert (done.returncode, "absent.mp4" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
+def test_a_position_projects_back_onto_its_point(served, tmp_path):
+    picture(0, (64, 48)).save(colour := tmp_path / "colour.png")
+    depth = np.full((48, 64), 1500, np.uint16)
+    depth[::2] = 0  # holes
+    Image.fromarray(depth).save(tmp_path / "depth.png")
+    done = run(served, "position_3d.py", colour, tmp_path / "depth.png", "cup", "--intrinsics", 50, 70, 31.5, 23.5)
+    positions = np.array([line.split()[2:] for line in done.stdout.splitlines()], float)
+    projected = positions @ np.array([[50, 0, 31.5], [0, 70, 23.5], [0, 0, 1]]).T / 1.5
+    points = served.engine.point(colour, "cup").points
+    assert projected == pytest.approx(np.array([(p.x * 64 - 0.5, p.y * 48 - 0.5, 1) for p in points]), abs=0.01)
