@@ -83,7 +83,7 @@ def eventually(condition):
 
 def assert_all_free(engine):
     eventually(lambda: not engine.stats()["running_sequences"] and not engine.stats()["waiting_sequences"])
-    eventually(lambda: engine._loop._pipeline._uncommitted is None)  # both slots
+    eventually(lambda: engine._loop.pipeline._uncommitted is None)  # both slots
     eventually(lambda: engine.stats()["kv_pages_free"] == engine.stats()["kv_pages"])
     assert len(set(engine._loop._store._free)) == len(engine._loop._store._free)
 
@@ -132,8 +132,8 @@ def test_blocking_commits_before_it_launches():
 def test_at_most_two_steps_are_uncommitted():
     device = DelayingDevice()
     with Engine(HashModel(), device) as engine:
-        launched, forward = [], engine._loop._pipeline._forward
-        engine._loop._pipeline._forward = lambda *steps: (launched.append(device.unwaited + 1), forward(*steps))
+        launched, forward = [], engine._loop.pipeline._forward
+        engine._loop.pipeline._forward = lambda *steps: (launched.append(device.unwaited + 1), forward(*steps))
         decode(engine, Counting(10, 30)).result(PATIENCE)
         assert engine.stats()["overlapped_commits"] >= 29
     assert max(launched) == 2

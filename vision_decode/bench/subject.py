@@ -22,7 +22,7 @@ class Subject(Engine):
     @property
     def pipeline(self) -> Pipeline:
         """Its mode may be switched while it is idle, so one engine is compared with itself."""
-        return self._loop._pipeline
+        return self._loop.pipeline
 
     def run_all(self, requests: Sequence[Request]) -> list[Result]:
         return [answer.result() for answer in [self.submit(request) for request in requests]]

@@ -31,7 +31,7 @@ class Loop:
         # Positions left for a prompt and its output.
         self.room = min(info.context - info.prefix_length, (kv_pages - pages_for(info.prefix_length)) * PAGE_SIZE)
         self._scheduler = Scheduler(self._store, info.prefix_length, max_rows, runner.plan_encoding)
-        self._pipeline = Pipeline(self._scheduler, runner, pipelined=pipelined)
+        self.pipeline = Pipeline(self._scheduler, runner, pipelined=pipelined)
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._lock = threading.Lock()
         self._groups: set[Group] = set()
@@ -55,7 +55,7 @@ class Loop:
     def stats(self) -> dict[str, int]:
         scheduler = self._scheduler
         return {
-            **self._pipeline.counts,
+            **self.pipeline.counts,
             **self._runner.counts,
             "prefix_hits": scheduler.prefix_hits,
             "prefix_misses": scheduler.prefix_misses,
@@ -84,7 +84,7 @@ class Loop:
     def _run(self) -> None:
         try:
             while not self.stopped:
-                if not self._pipeline.tick():
+                if not self.pipeline.tick():
                     self._inbox.get()()
                 while not self._inbox.empty():
                     self._inbox.get()()
