@@ -26,6 +26,7 @@ from vision_decode.requests import Caption, Locate, Query, Sampling, checked_tim
         (lambda: Locate("cat", max_size=(0, 1)), "no room"),
         (lambda: Locate("cat", min_size=0.5), "width, height"),
         (lambda: Locate("cat", threshold=1.5), "threshold is 1.5"),
+        (lambda: Locate("cat", threshold=10**400), "threshold is 1000"),
         (lambda: Locate("cat", max_objects=0), "max_objects is 0"),
         (lambda: Query(""), "the question is empty"),
         (lambda: Caption("tiny"), "short, normal, long"),

@@ -133,10 +133,11 @@ def _shown(value: object) -> str:
 
 
 def _number(name: str, value: Any, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high:
         bounds = f" from {low} to {high}" if math.isfinite(high) else ""
         raise InvalidRequest(f"{name} is {_shown(value)}; it must be a number{bounds}")
-    return float(value)
+    return float(min(max(value, -(2**63)), 2**63))  # a larger int may not fit a float
 
 
 def _whole(name: str, value: Any, low: int, high: int) -> int:

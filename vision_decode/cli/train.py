@@ -12,7 +12,7 @@ def register(commands: options.Commands) -> None:
     parser = commands.add_parser("train", help="train a region head on labelled photos")
     parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER", help="annotations.json beside images/")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the head to write; use it with --head")
-    parser.add_argument("--epochs", type=options.count, default=10, metavar="N", help="default 10")
+    parser.add_argument("--epochs", type=options.count, default=8, metavar="N", help="default 8")
     parser.add_argument("--views", type=options.count, default=2, metavar="N", help="crops of each photo (default 2)")
     parser.add_argument("--cache", type=Path, metavar="DIR", help="for features, 3 MB a view (default: FILE.cache)")
     parser.add_argument("--model", default="smolvlm-256m", help="a SmolVLM: short name, hub id or folder")

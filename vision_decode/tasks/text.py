@@ -42,4 +42,8 @@ def seed_of(sampling: Sampling) -> int:
 def _unprintable(vocabulary: Vocabulary) -> list[int]:
     """An image token would be dropped from the text, yet use up the budget and confuse the model."""
     special = {token for token, added in vocabulary.tokenizer.get_added_tokens_decoder().items() if added.special}
-    return [token for token in special.union(vocabulary.banned_ids) - {vocabulary.end_id, *vocabulary.silent_ids} if token < vocabulary.size]
+    return [
+        token
+        for token in special.union(vocabulary.banned_ids) - {vocabulary.end_id, *vocabulary.silent_ids}
+        if token < vocabulary.size
+    ]

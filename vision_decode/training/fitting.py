@@ -20,6 +20,8 @@ _MIN_PHOTOS_OF_A_NAME = 4
 _FEATURE_DROPOUT = 0.1
 _LEARNING_RATE = 2e-3
 
+Weights = dict[str, torch.Tensor]
+
 
 def new_head(photos: Sequence[Photo], files: Sequence[Path]) -> RegionHead:
     """An untrained head, sized for the cached features and standardising them."""
@@ -50,21 +52,23 @@ def fit(
     epochs: int,
     cache: Path,
     dtype: torch.dtype,
-    after_epoch: Callable[[int], None],
-) -> None:
-    """An epoch shows each photo once, in the next of its views. A stopped run goes on from its last epoch."""
+) -> list[Weights]:
+    """The weights after each epoch. An epoch shows each photo once, in the next of its views.
+
+    A stopped run goes on from its last epoch.
+    """
     optimisers = _optimisers(head)
     settings = repr((head.shape, epochs, [[file.name for file in files] for _, files in photos]))
     checkpoint = cache / f"run-{hashlib.sha256(settings.encode()).hexdigest()[:16]}.pt"
-    done = 0
+    history: list[Weights] = []
     if checkpoint.exists():
-        done, weights, states = torch.load(checkpoint)
-        head.load_state_dict(weights)
+        history, states = torch.load(checkpoint)
+        head.load_state_dict(history[-1])
         for optimiser, state in zip(optimisers, states, strict=True):
             optimiser.load_state_dict(state)
     example_of = _examples(head, [photo for photo, _ in photos])
     steps = -(-len(photos) // _BATCH)
-    for epoch in range(done, epochs):
+    for epoch in range(len(history), epochs):
         torch.manual_seed(epoch)
         order = random.Random(epoch).sample(range(len(photos)), len(photos))
         totals: Counter[str] = Counter()
@@ -76,12 +80,12 @@ def fit(
             examples = [example_of(photo, load_view(files[(i + epoch) % len(files)])) for i, photo, files in batch]
             totals.update(_step(head, examples, optimisers, min(share / 0.02, 1, (1 - share) / 0.7), dtype))
             progress.set_postfix({name: total / (step + 1) for name, total in totals.items()}, refresh=False)
+        history.append({name: value.clone() for name, value in head.state_dict().items()})
         partial = checkpoint.with_suffix(".partial")
-        torch.save((epoch + 1, head.state_dict(), [optimiser.state_dict() for optimiser in optimisers]), partial)
+        torch.save((history, [optimiser.state_dict() for optimiser in optimisers]), partial)
         partial.replace(checkpoint)
-        head.eval()
-        after_epoch(epoch + 1)
     head.eval()
+    return history
 
 
 def _examples(head: RegionHead, photos: Sequence[Photo]) -> Callable[[Photo, View], Example]:

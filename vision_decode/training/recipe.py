@@ -12,12 +12,15 @@ from vision_decode.device.precision import choose_placement, fastest_float
 from vision_decode.errors import InvalidRequest
 from vision_decode.models.loading import locate_model
 from vision_decode.models.smolvlm.backbone import Backbone
+from vision_decode.models.smolvlm.head import RegionHead
 from vision_decode.models.smolvlm.head_file import TrainedHead, save_head
-from vision_decode.training.calibration import calibrate, choose_threshold, held_out_answers
+from vision_decode.training.calibration import HeldOut, calibrate, choose_threshold, held_out_answers
 from vision_decode.training.datasets import Photo, read_folders
 from vision_decode.training.features import cache_view, view_file
-from vision_decode.training.fitting import fit, new_head
+from vision_decode.training.fitting import Weights, fit, new_head
 from vision_decode.training.metrics import average_precision, measure
+
+_EPOCHS_IN_A_MEAN = 4
 
 
 def train(
@@ -44,18 +47,29 @@ def train(
 
     held_out = [(photo, files[photo.path][0]) for photo in photos if photo.held_out]
     head = new_head(training, [files[photo.path][0] for photo in training])
-
-    def report(epoch: int) -> None:
-        if ap50 := average_precision(held_out_answers(head, held_out), held_only=True)["ap50"]:
-            print(f"epoch {epoch}: AP50 {ap50:.1f} on {len(held_out)} held-out photos", file=sys.stderr)
-
     examples = [(photo, files[photo.path]) for photo in training]
-    fit(head, examples, epochs=epochs, cache=cache, dtype=fastest_float(cpu), after_epoch=report)
+    _load_best_mean(head, fit(head, examples, epochs=epochs, cache=cache, dtype=fastest_float(cpu)), held_out)
     calibrate(head, held_out)
     answers = held_out_answers(head, held_out)
     threshold = choose_threshold(answers)
     save_head(TrainedHead(head, identity, threshold), out)
     return {"threshold": threshold, **measure(answers, threshold)}
+
+
+def _load_best_mean(head: RegionHead, history: list[Weights], held_out: HeldOut) -> None:
+    """The mean of a few epochs' weights beats each of them, and late epochs may have learned the photos by heart."""
+
+    def load(end: int) -> None:
+        run = history[max(end - _EPOCHS_IN_A_MEAN, 0) : end]
+        head.load_state_dict({name: torch.stack([weights[name] for weights in run]).mean(0) for name in run[0]})
+
+    def merit(end: int) -> tuple[float, int]:
+        load(end)
+        ap50 = average_precision(held_out_answers(head, held_out), held_only=True)["ap50"] or 0.0
+        print(f"up to epoch {end}: AP50 {ap50:.1f} on {len(held_out)} held-out photos", file=sys.stderr)
+        return ap50, end
+
+    load(max(range(1, len(history) + 1), key=merit))
 
 
 def _cache_photo(backbone: Backbone, photo: Photo, views: int, cache: Path) -> list[Path]:
