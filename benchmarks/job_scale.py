@@ -68,7 +68,10 @@ def main() -> int:
     if arguments.child:
         run_job(arguments.child)
         return 0
-    small, large = measure(arguments.images), measure(10 * arguments.images)
+    # The machine's speed drifts, and one short run would catch a moment of it: take three on either side.
+    before = [measure(arguments.images) for _ in range(3)]
+    large = measure(10 * arguments.images)
+    small = [sum(values) / 6 for values in zip(*before, *(measure(arguments.images) for _ in range(3)), strict=True)]
     ratio, growth = large[0] / small[0], large[1] / small[1] - 1
     print(f"time grows {ratio:.2f} times (target: at most {TIME_RATIO})")
     print(f"peak memory grows {growth:.1%} (target: under {MEMORY_GROWTH:.0%})")

@@ -107,7 +107,7 @@ def main():
         for work in bubble.WORKS:
             for streams, device.step_seconds in STEP_SECONDS.items():
                 requests = bubble.requests_for(work, streams, image)
-                blocking, pipelined = bubble.both_ways(subject, [requests], arguments.rounds)
+                blocking, pipelined = bubble.both_ways(subject, requests, arguments.rounds)
                 gain = ratio([run.seconds for run in blocking], [run.seconds for run in pipelined])
                 report.add(f"{work}, {streams} at once", gain, (">=", 0.97), bubble.describe_runs(blocking, pipelined))
             traces = [bubble.traced(subject, requests, pipelined=True)[1] for _ in range(arguments.rounds)]

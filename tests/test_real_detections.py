@@ -11,7 +11,7 @@ pytestmark = pytest.mark.real_model
     ("photo", "phrase", "expected"),
     [
         ("coffee.jpg", "cup", (0.28, 0.04, 0.68, 0.77)),
-        ("coffee.jpg", "spoon", (0.53, 0.16, 0.71, 0.82)),
+        ("astronaut.jpg", "space shuttle", (0.69, 0.0, 0.91, 0.57)),  # a name that the head never trained on
         ("astronaut.jpg", "person", (0.04, 0.03, 0.72, 1.0)),
         ("cat.jpg", "cat", (0.0, 0.0, 0.9, 1.0)),
     ],

@@ -1,5 +1,6 @@
 """Pipelined beside blocking, on an image that is already encoded, since that is where they differ."""
 
+import gc
 import json
 import statistics
 import time
@@ -50,12 +51,11 @@ def requests_for(work: str, streams: int, image: images.Source) -> list[Request]
     return [Request(image, task(index)) for index in range(streams)]
 
 
-def run(subject: Subject, batches: Sequence[Sequence[Request]], *, pipelined: bool) -> Run:
-    """Each batch starts when the one before has its answers. The time runs until the last zombie is gone."""
+def run(subject: Subject, requests: Sequence[Request], *, pipelined: bool) -> Run:
+    """The time runs until the last zombie is gone."""
     subject.pipeline.pipelined = pipelined
     before = subject.stats()
-    for requests in batches:
-        subject.run_all(requests)
+    subject.run_all(requests)
     while (after := subject.stats())["running_sequences"]:
         time.sleep(0.0001)
     spent = {name: after[name] - before[name] for name in after}
@@ -67,14 +67,15 @@ def run(subject: Subject, batches: Sequence[Sequence[Request]], *, pipelined: bo
     )
 
 
-def both_ways(subject: Subject, batches: Sequence[Sequence[Request]], rounds: int) -> tuple[list[Run], list[Run]]:
-    """The blocking runs, and the pipelined ones. Short work is repeated until it lasts long enough to time."""
-    subject.run_all(batches[0][:1])
-    batches = list(batches) * max(1, round(0.4 / run(subject, batches, pipelined=True).seconds))
+def both_ways(subject: Subject, requests: Sequence[Request], rounds: int) -> tuple[list[Run], list[Run]]:
+    """The blocking runs, and the pipelined ones. Short work gets more rounds: the gap is small beside the noise."""
+    subject.run_all(requests[:1])
+    gc.freeze()  # as the server does once it is warm
+    rounds *= min(max(round(1 / run(subject, requests, pipelined=True).seconds), 1), 20)
     runs: dict[bool, list[Run]] = {False: [], True: []}
     for index in range(rounds):
         for pipelined in (False, True)[:: -1 if index % 2 else 1]:
-            runs[pipelined].append(run(subject, batches, pipelined=pipelined))
+            runs[pipelined].append(run(subject, requests, pipelined=pipelined))
     subject.pipeline.pipelined = True
     return runs[False], runs[True]
 
@@ -84,7 +85,7 @@ def compare(subject: Subject, report: Report, rounds: int, streams: Sequence[int
     image = images.read_source(fresh_image())
     for work in WORKS:
         for count in streams:
-            blocking, pipelined = both_ways(subject, [requests_for(work, count, image)], rounds)
+            blocking, pipelined = both_ways(subject, requests_for(work, count, image), rounds)
             gain = ratio([run.seconds for run in blocking], [run.seconds for run in pipelined])
             report.add(f"{work}, {count} at once", gain, (">=", 0.97), describe_runs(blocking, pipelined))
 
@@ -123,7 +124,7 @@ def _zombie_time(subject: Subject, request: Request, rounds: int) -> Figure:
 def traced(subject: Subject, requests: Sequence[Request], *, pipelined: bool) -> tuple[Run, list[Span]]:
     spans: list[Span] = []
     subject.pipeline.trace.spans = spans
-    result = run(subject, [requests], pipelined=pipelined)
+    result = run(subject, requests, pipelined=pipelined)
     subject.pipeline.trace.spans = None
     return result, spans
 

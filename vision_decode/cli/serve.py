@@ -1,6 +1,7 @@
 """`serve`. Each of its flags can also come from the environment: `--max-queue` from VISION_DECODE_MAX_QUEUE."""
 
 import argparse
+import gc
 import dataclasses
 import functools
 import logging
@@ -85,6 +86,7 @@ def _serve(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> in
         # The port opens first, so that a clash costs no model load and health can answer during one.
         with Server(settings) as server, options.open_engine(arguments) as engine:
             server.attach(engine)
+            gc.freeze()  # a full collection of torch's and transformers' objects would stall the loop for 0.2 s
             _wait_for_signal()
             server.drain()
             if engine.fault:

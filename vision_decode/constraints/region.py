@@ -54,14 +54,16 @@ class RegionConstraint:
 
     def fill_mask(self, mask: NDArray[Any]) -> None:
         kind = self._cycle[len(self._partial)]
-        if kind == Kind.X:
+        if kind == Kind.SIZE:
+            mask[:] = self._limits.sizes
+        elif self._limits.roi is None and not self._taken:
+            return
+        elif kind == Kind.X:
             mask[0] = self._open_columns()
-        elif kind == Kind.Y:
+        else:
             x = self._partial[0].token.a
             mask[0] = self._limits.centres[x]
             mask[0, self._taken.get(x, [])] = False
-        else:
-            mask[:] = self._limits.sizes
 
     def commit(self, sample: Sample) -> Sequence[int]:
         if not self._partial and sample.proceed <= self._stop_below:
@@ -99,7 +101,7 @@ class RegionConstraint:
             self._taken[samples[0].token.a].append(samples[1].token.a)
         if len(self.found) == self._task.max_objects:
             self.finish = "limit"
-        elif not self._open_columns().any():
+        elif self._taken and not self._open_columns().any():
             self.finish = "stop"
 
     def _decode(self, samples: list[Sample]) -> Box | Point:

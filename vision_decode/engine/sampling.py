@@ -13,8 +13,9 @@ def uniform(seed: int, position: int) -> float:
 
 
 def unpack_mask(words: Tensor, size: int) -> Tensor:
-    bits = torch.arange(32, dtype=torch.int32, device=words.device)
-    return ((words[:, :, None] >> bits) & 1).flatten(1)[:, :size].bool()
+    # Each byte is copied to the eight bytes of an int64, and each copy keeps one bit: far less work than 32 shifts.
+    spread = (words.view(torch.uint8).long() * 0x0101010101010101) & (0x8040201008040201 - 2**64)
+    return spread.view(torch.uint8)[:, :size].bool()
 
 
 def choose(logits: Tensor, legal: Tensor | None, draws: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -24,9 +25,13 @@ def choose(logits: Tensor, legal: Tensor | None, draws: Tensor | None = None) ->
     `draws` is [rows, 3]: temperature, top_p and a uniform number. Without it the choice is greedy.
     """
     logits = logits.float()
-    masked = logits if legal is None else logits.masked_fill(~legal, -torch.inf)
+    masked = logits if legal is None else logits.where(legal, -torch.inf)
     best, chosen = masked.max(-1)
-    mass = torch.ones_like(best) if legal is None else (masked.logsumexp(-1) - logits.logsumexp(-1)).exp()
+    mass = torch.ones_like(best)
+    if legal is not None:
+        # Masking scales up every legal probability by the same factor, so one of them tells it.
+        before, after = (x.log_softmax(-1).gather(-1, chosen[..., None])[..., 0] for x in (logits, masked))
+        mass = (before - after).exp()
     if draws is not None:
         chosen = torch.where(draws[:, 0] > 0, _nucleus(masked - best[:, None], draws), chosen)
     return chosen, mass.where(best.isfinite(), torch.nan)
