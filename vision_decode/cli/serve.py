@@ -1,9 +1,9 @@
 """`serve`. Each of its flags can also come from the environment: `--max-queue` from VISION_DECODE_MAX_QUEUE."""
 
 import argparse
-import gc
 import dataclasses
 import functools
+import gc
 import logging
 import os
 import signal
