@@ -25,9 +25,11 @@ def run(tiny_model, photos, tmp_path, monkeypatch, capsys):
 
 def test_json_is_one_line_an_image_and_flags_are_the_librarys_options(run):
     flags = ["--max-objects", "2", "--threshold", "0", "--roi", "0,0,0.5,0.5", "--max-size", "0.6", "0.6"]
+    flags += ["--dtype", "float32"]
     status, out, _ = run("detect", "cat.jpg", "cat.jpg", "--object", "cat", "dog", "--object", "cup", "--json", *flags)
     first, second = map(json.loads, out.splitlines())
-    assert (status, first) == (0, second)
+    # Whether the two share a batch is chance, and that moves the last bits of a score.
+    assert (status, first) == (0, {**second, "objects": [pytest.approx(box, abs=0.005) for box in second["objects"]]})
     assert list(first) == ["image", "width", "height", "objects", "finish"]
     assert (first["image"], first["width"], first["height"], first["finish"]) == ("cat.jpg", 451, 300, "limit")
     assert [box["label"] for box in first["objects"]] == ["cat", "cat", "dog", "dog", "cup", "cup"]

@@ -77,6 +77,7 @@ def both_ways(subject: Subject, requests: Sequence[Request], rounds: int) -> tup
         for pipelined in (False, True)[:: -1 if index % 2 else 1]:
             runs[pipelined].append(run(subject, requests, pipelined=pipelined))
     subject.pipeline.pipelined = True
+    gc.unfreeze()
     return runs[False], runs[True]
 
 
