@@ -75,8 +75,8 @@ class Pipeline:
             row.sampled = row.wanted
         self.counts["zombie_rows"] += sum(not row.sequence.alive for row in step.rows)
         self.counts["encode_stages"] += step.stage is not None
-        if step.rows and (step.abandoned or not any(row.sampled for row in step.rows)):
-            step.abandoned = True
+        if step.rows and (step.abandoned.value or not any(row.sampled for row in step.rows)):
+            step.abandoned.value = True
             step.rewind()
             self.counts.update(abandoned_steps=1, abandoned_rows=len(step.rows))
         elif step.rows:
@@ -98,7 +98,7 @@ class Pipeline:
         if step.error:
             self._isolate(step)
         if following and (step.error or (step.prefix and step.prefix.error)):
-            following.abandoned = True
+            following.abandoned.value = True
         for row in step.rows:
             sequence = row.sequence
             if row.sampled and sequence.alive:

@@ -1,10 +1,10 @@
 """Turns steps into work on the device. Nothing here waits."""
 
 import math
+from array import array
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vision_decode.device.base import Accelerator, Device
 from vision_decode.device.transfer import pinned_for
@@ -14,16 +14,14 @@ from vision_decode.engine.scheduler import STEP_TOKENS
 from vision_decode.engine.slot import Inputs, Slot
 from vision_decode.engine.step import Step, StepRow
 from vision_decode.errors import Unavailable, VisionDecodeError
-from vision_decode.kv.attention import Attend, PagedAttention, prefix_attention
+from vision_decode.kv.attention import Abandoned, Attend, PagedAttention, StepAttention, prefix_attention
 from vision_decode.kv.in_place import InPlaceAttention, Kernel, load_kernel
 from vision_decode.kv.pages import KVStore, cells_of
 from vision_decode.kv.prefixes import Prefix
 from vision_decode.models.base import Batch, Model, Replayable, Row
 from vision_decode.tokens import Kind, Sample, Token
 
-
-class _Abandoned(Exception):
-    pass
+_INPUT_COLUMNS = 6  # of `Slot.inputs`, all but the last
 
 
 def _reported(error: Exception) -> Exception:
@@ -69,7 +67,7 @@ class Runner:
         """Builds the masks from the constraints as they stand now, and launches the sampling."""
         slot = self._slots[step.slot]
         copies = []
-        if step.rows and not step.abandoned:
+        if step.rows and not step.abandoned.value:
             self._launch_sampling(step, slot)
             copies = [slot.samples.down(len(step.rows)), slot.beliefs.down(len(step.rows))]
         step.fence = self._device.download(copies)
@@ -114,18 +112,12 @@ class Runner:
 
         def forward() -> None:
             # After a failure the inputs are garbage. The host will abandon this step when it learns of it.
-            if step.abandoned or (previous and previous.error):
-                raise _Abandoned
+            if step.abandoned.value or (previous and previous.error):
+                raise Abandoned
             if any(prefix and prefix.error for prefix in prefixes):
-                raise _Abandoned
+                raise Abandoned
             inputs = Inputs(slot.inputs.device[:token_count], earlier)
-            attention = self._attention(slot, spans, inputs, decoded, longest)
-
-            def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-                if step.abandoned:
-                    raise _Abandoned
-                return attention(layer, q, k, v)
-
+            attend = StepAttention(self._attention(slot, spans, inputs, decoded, longest), step.abandoned)
             ends = slot.ends.device[:text_rows], slot.ends.device[text_rows : len(rows)]
             batch = Batch(rows, inputs.tokens, inputs.positions, decoded, attend, *ends, replay() if replay else None)
             step.logits = self._model.forward(batch)
@@ -133,7 +125,7 @@ class Runner:
         def work() -> None:
             try:
                 forward()
-            except _Abandoned:
+            except Abandoned:
                 pass
             except Exception as error:
                 step.error = _reported(error)
@@ -155,18 +147,24 @@ class Runner:
         sources = {row.sequence: row for row in previous.rows} if previous else {}
         offset = self._model.info.prefix_length
         rows: list[Row] = []
-        inputs: list[tuple[int, ...]] = []
+        inputs: list[int] = []  # flat, which NumPy takes in several times as fast as tuples
         for row in step.rows:
-            sequence = row.sequence
+            sequence, first = row.sequence, len(inputs) // _INPUT_COLUMNS
             assert sequence.prefix
             state, count = sequence.spec.prompt.state, row.end - row.start
-            rows.append(Row(row.kind, len(inputs), count, row.start == 0, state, sequence.prefix.state))
-            for index in range(row.start, row.end):
-                source = sources[sequence] if row.on_device else None
-                token = (source.kind, 0, 0, source.output) if source else (*sequence.tokens[index], -1)
-                inputs.append((*token, offset + index, sequence.cells[offset + index] if row.decoded else 0))
-            slot.ends.array[row.output] = len(inputs) - 1
-        slot.inputs.array[: len(inputs), :6] = inputs
+            rows.append(Row(row.kind, first, count, row.start == 0, state, sequence.prefix.state))
+            start, end = offset + row.start, offset + row.end
+            cells = sequence.cells[start:end].tolist() if row.decoded else [0] * count
+            if row.on_device:
+                inputs += (sources[sequence].kind, 0, 0, sources[sequence].output, start, cells[0])
+            else:
+                for token, position, cell in zip(
+                    sequence.tokens[row.start : row.end], range(start, end), cells, strict=True
+                ):
+                    inputs += (*token, -1, position, cell)
+            slot.ends.array[row.output] = first + count - 1
+        table = np.frombuffer(array("q", inputs), np.int64).reshape(-1, _INPUT_COLUMNS)
+        slot.inputs.array[: len(table), :_INPUT_COLUMNS] = table
         return rows, sum(row.kind == Kind.TEXT for row in rows)
 
     def _fill_table(self, step: Step, slot: Slot) -> list[tuple[int, int]]:

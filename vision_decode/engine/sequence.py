@@ -4,6 +4,7 @@ import contextlib
 import secrets
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,12 +44,17 @@ class Group:
             self.future.set_exception(error) if error else self.future.set_result(None)
 
 
+@cache
+def _text_token(token: int) -> Token:
+    return Token(Kind.TEXT, token)
+
+
 class Sequence:
     """`tokens` is what the host knows; `fed` counts what has been launched, the token in flight included."""
 
     def __init__(self, spec: Spec, group: Group, budget: int) -> None:
         self.spec, self.group, self.budget = spec, group, budget
-        self.tokens = [Token(Kind.TEXT, token) for token in spec.prompt.ids]
+        self.tokens = list(map(_text_token, spec.prompt.ids))
         self.fed = 0
         self.steps_in_flight = 0
         self.alone = False  # it was in a step that failed, and must show that it was not the cause
@@ -81,7 +87,7 @@ class Sequence:
     def commit(self, sample: Sample) -> None:
         constraint = self.spec.constraint
         self.tokens.append(sample.token)
-        self.tokens += [Token(Kind.TEXT, token) for token in constraint.commit(sample)]
+        self.tokens += map(_text_token, constraint.commit(sample))
         if constraint.finish is None and self.output_length >= self.budget:
             constraint.exhaust()
         if constraint.finish is not None:

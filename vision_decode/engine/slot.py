@@ -8,6 +8,8 @@ from torch import Tensor
 from vision_decode.device.base import Device
 from vision_decode.tokens import BINS
 
+_KEPT_VIEWS = 512
+
 
 class Mirror:
     """A device buffer and its twin on the host. The host touches only `array`, which needs no torch call."""
@@ -16,12 +18,18 @@ class Mirror:
         self.host = device.host_buffer(shape, dtype)
         self.array = self.host.numpy()
         self.device = torch.zeros(*shape, dtype=dtype, device=device.torch_device)
+        # Slicing a tensor lets go of the GIL, and a busy thread may then keep it from the loop for 5 ms.
+        self._views: dict[int, tuple[Tensor, Tensor]] = {}
 
     def up(self, count: int) -> tuple[Tensor, Tensor]:
-        return self.device[:count], self.host[:count]
+        if count not in self._views:
+            if len(self._views) == _KEPT_VIEWS:
+                self._views.clear()
+            self._views[count] = self.device[:count], self.host[:count]
+        return self._views[count]
 
     def down(self, count: int) -> tuple[Tensor, Tensor]:
-        return self.host[:count], self.device[:count]
+        return self.up(count)[::-1]
 
 
 class Slot:

@@ -1,5 +1,6 @@
 """One trip through the device: a forward pass, at most one stage of an image, and the sampling."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -39,7 +40,8 @@ class Step:
     logits: Logits | None = None
     fence: Fence | None = None
     error: Exception | None = None  # set by the device
-    abandoned: bool = False  # set by the host: nothing in the forward pass is wanted
+    # Set by the host: nothing in the forward pass is wanted. A C value, which a running kernel watches.
+    abandoned: ctypes.c_long = field(default_factory=ctypes.c_long)
 
     def rewind(self) -> None:
         """Its tokens will be fed again. That is safe: they rewrite the same cells with the same values."""

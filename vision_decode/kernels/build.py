@@ -28,6 +28,7 @@ _INSTRUCTIONS = {
     "avx512-vnni": ("-march=cascadelake", "-mprefer-vector-width=512"),
     "avx2": ("-march=haswell",),
 }
+_ARGUMENTS = {"pack": 3, "linear": 8, "full_attention": 6, "paged_attention": 9, "decode": 4}
 
 
 class NoKernels(Exception):
@@ -90,7 +91,7 @@ def _load(file: Path, flags: tuple[str, ...]) -> ctypes.CDLL:
             built.replace(file)
     loaded = ctypes.CDLL(str(file))
     # Every argument is a pointer or a long, which are passed alike.
-    for function, arguments in (("pack", 3), ("linear", 8), ("full_attention", 6), ("paged_attention", 9)):
+    for function, arguments in _ARGUMENTS.items():
         getattr(loaded, function).argtypes = [ctypes.c_void_p] * arguments
         getattr(loaded, function).restype = None
     return loaded

@@ -4,7 +4,7 @@
  * inputs, so an outlier costs precision only in its own group and nothing needs calibrating.
  * Weights lie in panels of 64 outputs, as [input / 4][output][input % 4], the order in which
  * the dot-product instructions read them. Every row is computed on its own, so a row's result
- * does not depend on its batch.
+ * does not depend on its batch. A `team_` function is called by every thread of a parallel region.
  */
 #include <immintrin.h>
 #include <stdint.h>
@@ -184,42 +184,44 @@ static void prepare_row(const Matrix *m, const float *x, long groups, Group *to)
 }
 
 /* y = x·Wᵀ + b, then the tanh GELU if `gelu`; added to what y holds if `add`. `scratch` has a Group for each of x's. */
-void linear(const Matrix *m, const float *x, float *y, Group *scratch, long rows, long gelu, long add, long threads) {
+static void team_linear(const Matrix *m, const float *x, float *y, Group *scratch, long rows, long gelu, long add) {
     const long groups = (m->inputs + N - 1) / N, panels = (m->outputs + N - 1) / N;
     const long block = 16 * TILE_ROWS, blocks = (rows + block - 1) / block; /* a block's groups stay in the cache */
-#pragma omp parallel num_threads(threads)
-    {
 #pragma omp for
-        for (long r = 0; r < rows; r++) prepare_row(m, x + r * m->inputs * (1 + m->gated), groups, scratch + r * groups);
-#pragma omp for collapse(2) nowait
-        for (long b = 0; b < blocks; b++)
-            for (long p = 0; p < panels; p++) {
-                const float *scales = m->scales + p * N, *bias = m->bias + p * N;
-                const long width = MIN(N, m->outputs - p * N), first = rows * b / blocks / TILE_ROWS * TILE_ROWS;
-                const long last = b + 1 < blocks ? rows * (b + 1) / blocks / TILE_ROWS * TILE_ROWS : rows;
-                for (long start = first; start < last; start += TILE_ROWS) {
-                    float out[TILE_ROWS][N] __attribute__((aligned(64)));
-                    const long count = MIN(TILE_ROWS, last - start);
-                    for (long r = 0; r < count; r++)
-                        for (int i = 0; i < N; i += 16) __builtin_prefetch(y + (start + r) * m->outputs + p * N + i, 1);
-                    tile(count, scratch + start * groups, groups, m->panels + p * groups * N * N, out);
-                    for (long r = 0; r < count; r++) {
-                        float *v = out[r], *to = y + (start + r) * m->outputs + p * N;
-                        EACH(i) v[i] = v[i] * scales[i] + bias[i];
-                        if (gelu) {
-                            EACH(i) v[i] /= 1.f + exponential(-v[i] * (1.59576912f + 0.07135482f * v[i] * v[i]));
-                        }
-                        if (width < N) {
-                            for (long i = 0; i < width; i++) to[i] = add ? to[i] + v[i] : v[i];
-                        } else if (add) {
-                            EACH(i) to[i] += v[i];
-                        } else {
-                            EACH(i) to[i] = v[i];
-                        }
+    for (long r = 0; r < rows; r++) prepare_row(m, x + r * m->inputs * (1 + m->gated), groups, scratch + r * groups);
+#pragma omp for collapse(2)
+    for (long b = 0; b < blocks; b++)
+        for (long p = 0; p < panels; p++) {
+            const float *scales = m->scales + p * N, *bias = m->bias + p * N;
+            const long width = MIN(N, m->outputs - p * N), first = rows * b / blocks / TILE_ROWS * TILE_ROWS;
+            const long last = b + 1 < blocks ? rows * (b + 1) / blocks / TILE_ROWS * TILE_ROWS : rows;
+            for (long start = first; start < last; start += TILE_ROWS) {
+                float out[TILE_ROWS][N] __attribute__((aligned(64)));
+                const long count = MIN(TILE_ROWS, last - start);
+                for (long r = 0; r < count; r++)
+                    for (int i = 0; i < N; i += 16) __builtin_prefetch(y + (start + r) * m->outputs + p * N + i, 1);
+                tile(count, scratch + start * groups, groups, m->panels + p * groups * N * N, out);
+                for (long r = 0; r < count; r++) {
+                    float *v = out[r], *to = y + (start + r) * m->outputs + p * N;
+                    EACH(i) v[i] = v[i] * scales[i] + bias[i];
+                    if (gelu) {
+                        EACH(i) v[i] /= 1.f + exponential(-v[i] * (1.59576912f + 0.07135482f * v[i] * v[i]));
+                    }
+                    if (width < N) {
+                        for (long i = 0; i < width; i++) to[i] = add ? to[i] + v[i] : v[i];
+                    } else if (add) {
+                        EACH(i) to[i] += v[i];
+                    } else {
+                        EACH(i) to[i] = v[i];
                     }
                 }
             }
-    }
+        }
+}
+
+void linear(const Matrix *m, const float *x, float *y, Group *scratch, long rows, long gelu, long add, long threads) {
+#pragma omp parallel num_threads(threads)
+    team_linear(m, x, y, scratch, rows, gelu, add);
 }
 
 /* Unmasked attention with heads of 64 over whole groups of tokens, both products in 8 bits.
@@ -313,10 +315,11 @@ typedef struct {
 } Paging;
 
 /* Stores k and v, then causal attention straight from the cache. q, k and v share the token stride `stride`. */
-void paged_attention(const Paging *p, long layer, const float *q, const float *k, const float *v, float *y,
-                     long stride, long heads, long threads) {
+static void team_attention(const Paging *p, long layer, const float *q, const float *k, const float *v, float *y,
+                           long stride, long heads) {
     const long width = p->kv_heads * N, shared = heads / p->kv_heads;
     uint16_t *keys = p->cache + layer * 2 * p->cells * width, *values = keys + p->cells * width;
+#pragma omp for
     for (long t = 0; t < p->tokens; t++) {
 #pragma omp simd
         for (long i = 0; i < width; i++) {
@@ -324,7 +327,7 @@ void paged_attention(const Paging *p, long layer, const float *q, const float *k
             values[p->new_cells[t] * width + i] = to_bfloat16(v[t * stride + i]);
         }
     }
-#pragma omp parallel for collapse(2) num_threads(threads)
+#pragma omp for collapse(2)
     for (long t = 0; t < p->tokens; t++)
         for (long h = 0; h < heads; h++) {
             const int64_t *cells = p->table + p->rows[t] * p->longest;
@@ -349,4 +352,62 @@ void paged_attention(const Paging *p, long layer, const float *q, const float *k
             }
             EACH(i) y[(t * heads + h) * N + i] = sums[i] / total;
         }
+}
+
+void paged_attention(const Paging *p, long layer, const float *q, const float *k, const float *v, float *y,
+                     long stride, long heads, long threads) {
+#pragma omp parallel num_threads(threads)
+    team_attention(p, layer, q, k, v, y, stride, heads);
+}
+
+typedef struct {
+    const Matrix *qkv, *out, *gate_up, *down;
+} Layer;
+
+typedef struct {
+    float *x;              /* [tokens, width], updated in place */
+    const float *turns;    /* rope, as a complex factor for each pair of a token's q, k and v */
+    float *first, *second; /* room for any product's result */
+    Group *scratch;
+    const int64_t *probes;
+    float *probed_qkv, *probed_x; /* [layers, probes, …] */
+    const volatile long *abandoned;
+    long layers, heads, probe_count;
+} Pass;
+
+static void team_copy_rows(const Pass *pass, long layer, const float *from, float *to, long width) {
+    if (!pass->probe_count) return;
+#pragma omp for
+    for (long i = 0; i < pass->probe_count; i++)
+        memcpy(to + (layer * pass->probe_count + i) * width, from + pass->probes[i] * width, width * sizeof(float));
+}
+
+/* Every layer of a Llama decoder. It ends early once another thread sets `abandoned`. */
+void decode(const Layer *layers, const Paging *p, const Pass *pass, long threads) {
+    const long stride = layers->qkv->outputs, tokens = p->tokens;
+    float *x = pass->x, *q = pass->first, *k = q + pass->heads * N, *v = k + p->kv_heads * N;
+    long stop = 0;
+#pragma omp parallel num_threads(threads)
+    for (long l = 0; l < pass->layers && !stop; l++) {
+        team_linear(layers[l].qkv, x, q, pass->scratch, tokens, 0, 0);
+#pragma omp master /* between two barriers, so that all threads leave at the same layer */
+        stop = *pass->abandoned;
+#pragma omp for
+        for (long t = 0; t < tokens; t++) {
+            float *row = q + t * stride;
+            const float *turn = pass->turns + t * stride;
+#pragma omp simd
+            for (long i = 0; i < stride; i += 2) {
+                const float a = row[i], b = row[i + 1];
+                row[i] = a * turn[i] - b * turn[i + 1];
+                row[i + 1] = a * turn[i + 1] + b * turn[i];
+            }
+        }
+        team_copy_rows(pass, l, q, pass->probed_qkv, stride);
+        team_attention(p, l, q, k, v, pass->second, stride, pass->heads);
+        team_linear(layers[l].out, pass->second, x, pass->scratch, tokens, 0, 1);
+        team_linear(layers[l].gate_up, x, pass->first, pass->scratch, tokens, 0, 0);
+        team_linear(layers[l].down, pass->first, x, pass->scratch, tokens, 0, 1);
+        team_copy_rows(pass, l, x, pass->probed_x, layers->qkv->inputs);
+    }
 }

@@ -1,6 +1,8 @@
 """Attention over the paged cache. A model calls it once a layer and never sees a page."""
 
+import ctypes
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
@@ -13,6 +15,26 @@ from vision_decode.kv.pages import KVStore
 
 # (layer, q [tokens, heads, head], k and v [tokens, kv heads, head]) to [tokens, heads·head]
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+
+class Abandoned(Exception):
+    """Nobody wants this step any more."""
+
+
+@dataclass(frozen=True)
+class StepAttention:
+    """Ends the forward pass at the next layer once the host sets `abandoned`, which compiled code can read too."""
+
+    attention: Attend
+    abandoned: ctypes.c_long
+
+    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        self.check()
+        return self.attention(layer, q, k, v)
+
+    def check(self) -> None:
+        if self.abandoned.value:
+            raise Abandoned
 
 
 def prefix_attention(store: KVStore, cells: Tensor, *, causal: bool) -> Attend:
@@ -41,7 +63,7 @@ class PagedAttention:
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if q.dtype != self._store.cells.dtype:  # only a model in int8 keeps a cache narrower than its queries
-            return self._compiled(layer, q, k, v)
+            return self.compiled(layer, q, k, v)
         _write(self._store, layer, self._cells, k, v)
         outputs = []
         for tokens, cells, visible in self._groups:
@@ -56,7 +78,7 @@ class PagedAttention:
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
     @cached_property
-    def _compiled(self) -> Attend:
+    def compiled(self) -> CompiledPagedAttention:
         counts = [count for count, _ in self._spans]
         return CompiledPagedAttention(self._store.cells, counts, self._table, self._positions, self._cells)
 

@@ -40,9 +40,9 @@ class Linear:
         norm: LayerNorm | None = None,
         gated: bool = False,
     ) -> None:
-        self._int8 = None
+        self.int8 = None
         if placement.int8:
-            self._int8 = int8.Int8Matrix(weight, bias, (norm.weight, norm.bias, norm.eps) if norm else None, gated)
+            self.int8 = int8.Int8Matrix(weight, bias, (norm.weight, norm.bias, norm.eps) if norm else None, gated)
             return
         self._dtype, self._norm, self._gated = placement.dtype, norm, gated
         self._bias = None if bias is None else bias.to(placement.device, placement.dtype, copy=True)
@@ -58,8 +58,8 @@ class Linear:
 
     def __call__(self, x: Tensor, *, gelu: bool = False, add_to: Tensor | None = None) -> Tensor:
         """`gelu` applies the tanh GELU to the result. `add_to` receives the result in place, and is returned."""
-        if self._int8:
-            return self._int8(x, gelu, add_to)
+        if self.int8:
+            return self.int8(x, gelu, add_to)
         if self._norm:
             x = self._norm(x)
         if self._gated:

@@ -9,10 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
-from vision_decode.kv.attention import Attend
+from vision_decode.kernels.decoder import CompiledDecoder
+from vision_decode.kernels.int8 import GROUP
+from vision_decode.kv.attention import Attend, PagedAttention, StepAttention
 from vision_decode.models.layers import LayerNorm, Linear
 
 _TEXT = "model.text_model."
+_NO_PROBES = torch.zeros(0, dtype=torch.long)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class Decoder:
         self._layers = [
             _Layer(weights, f"{_TEXT}layers.{index}.", text, placement) for index in range(self.layer_count)
         ]
+        self._compiled = None
+        if placement.int8 and self.head_size == GROUP:
+            parts = [(layer.qkv, layer.out, layer.gate_up, layer.down) for layer in self._layers]
+            self._compiled = CompiledDecoder(
+                [[part.int8 for part in layer if part.int8] for layer in parts], self.heads
+            )
         self.final_norm = LayerNorm(weights[_TEXT + "norm.weight"], None, text.rms_norm_eps, placement)
         self.logits = Linear(weights["lm_head.weight"], None, placement, norm=self.final_norm)
         # A copy, so that nothing keeps the checkpoint's file mapped.
@@ -75,6 +84,14 @@ class Decoder:
         heads = [self.heads, self.kv_heads, self.kv_heads]
         seen: list[tuple[Tensor, Tensor, Tensor]] = []
         x = x.clone()
+        if self._compiled and isinstance(attend, StepAttention) and isinstance(attend.attention, PagedAttention):
+            indices = _NO_PROBES if probes is None else probes
+            qkv, hidden = self._compiled(x, turns, attend.attention.compiled, indices, attend.abandoned)
+            attend.check()
+            if probes is None:
+                return x, None
+            q, k, _ = qkv.unflatten(2, (-1, self.head_size)).split_with_sizes(heads, dim=2)
+            return x, Probed(q, k, hidden)
         for index, layer in enumerate(self._layers):
             qkv = layer.qkv(x).float()
             qkv.view(torch.complex64).mul_(turns)

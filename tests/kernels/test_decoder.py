@@ -1,0 +1,64 @@
+"""The decoder as one compiled call, beside the same decoder run layer by layer."""
+
+import ctypes
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import LlamaConfig, LlamaModel
+
+from vision_decode.device.precision import choose_placement
+from vision_decode.kernels import build
+from vision_decode.kv.attention import Abandoned, PagedAttention, StepAttention
+from vision_decode.kv.pages import KVShape, KVStore
+from vision_decode.models.smolvlm.decoder import Decoder
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(params=["avx512-vnni", "avx2"])
+def decoder(request, monkeypatch):
+    if request.param not in build.instruction_sets() or not shutil.which("gcc"):
+        pytest.skip(f"needs gcc and a processor with {request.param}")
+    monkeypatch.setenv("VISION_DECODE_KERNELS", request.param)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 96, "intermediate_size": 150, "head_dim": 64, "vocab_size": 16, "initializer_range": 0.1}
+    config = LlamaConfig(**sizes, num_hidden_layers=3, num_attention_heads=4, num_key_value_heads=2)
+    weights = {f"model.text_model.{name}": value for name, value in LlamaModel(config).state_dict().items()}
+    weights["lm_head.weight"] = torch.randn(16, 96)
+    return Decoder(weights, SimpleNamespace(text_config=config), choose_placement(CPU, "int8"))
+
+
+def step():
+    """A decode row and a prompt of three tokens, on a cache that already holds their earlier positions."""
+    torch.manual_seed(1)
+    store = KVStore(KVShape(3, 2, 64, torch.bfloat16), 4, CPU)
+    store.cells.normal_()
+    order, positions = torch.randperm(64), torch.tensor([16, 17, 18, 19])
+    attention = PagedAttention(store, [(1, 17), (3, 20)], order[:40].view(2, 20), positions, order[[16, 37, 38, 39]])
+    return store, torch.randn(4, 96), positions, attention
+
+
+def test_one_call_gives_the_states_probes_and_cache_of_many(decoder, monkeypatch):
+    probes = torch.tensor([3, 1])
+    plain_store, x, positions, attention = step()
+    expected, expected_probed = decoder.run(x, positions, attention, probes)
+    store, x, positions, attention = step()
+    monkeypatch.setattr(PagedAttention, "__call__", None)
+    got, probed = decoder.run(x, positions, StepAttention(attention, ctypes.c_long()), probes)
+    pairs = zip(
+        (got, store.cells, *vars(probed).values()),
+        (expected, plain_store.cells, *vars(expected_probed).values()),
+        strict=True,
+    )
+    for ours, theirs in pairs:
+        assert (ours - theirs).float().norm() < 0.01 * theirs.float().norm()
+
+
+def test_an_abandoned_step_stops_before_the_second_layer(decoder):
+    store, x, positions, attention = step()
+    before = store.cells.clone()
+    with pytest.raises(Abandoned):
+        decoder.run(x, positions, StepAttention(attention, ctypes.c_long(1)))
+    assert store.cells[1:].equal(before[1:])

@@ -1,0 +1,52 @@
+"""A whole Llama decoder as one compiled call, so that no Python runs between its products."""
+
+import ctypes
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vision_decode.kernels.build import library
+from vision_decode.kernels.int8 import GROUP, GROUP_BYTES, CompiledPagedAttention, Int8Matrix
+
+_BUFFERS = ("x", "turns", "first", "second", "scratch", "probes", "probed_qkv", "probed_x")
+
+
+class _Pass(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in (*_BUFFERS, "abandoned")),
+        *((name, ctypes.c_long) for name in ("layers", "heads", "probe_count")),
+    )
+
+
+class CompiledDecoder:
+    def __init__(self, layers: Sequence[Sequence[Int8Matrix]], heads: int) -> None:
+        """Each layer is its matrices qkv, out, gate_up and down. Heads have `GROUP` values."""
+        self._library, self._layers, self._heads = library(), layers, heads
+        qkv, _, gate_up, _ = layers[0]
+        self._width, self._qkv_width, attended = qkv.inputs, qkv.outputs, heads * GROUP
+        shapes = [(self._width, qkv.outputs), (attended, self._width)]
+        shapes += [(self._width, gate_up.outputs), (gate_up.outputs, self._width)]
+        assert all([(matrix.inputs, matrix.outputs) for matrix in layer] == shapes for layer in layers)
+        self._widest = max(map(max, shapes))
+        self._table = torch.tensor([[matrix.address for matrix in layer] for layer in layers])
+
+    def __call__(
+        self, x: Tensor, turns: Tensor, attention: CompiledPagedAttention, probes: Tensor, abandoned: ctypes.c_long
+    ) -> tuple[Tensor, Tensor]:
+        """Updates `x` in place. Returns every layer's qkv and output at the indices in `probes`."""
+        tokens, layers = attention.kv_shape[0], len(self._layers)
+        assert (x.shape, x.dtype) == ((tokens, self._width), torch.float32)
+        assert (turns.shape, turns.dtype) == ((tokens, self._qkv_width // 2), torch.complex64)
+        assert (attention.layers, self._qkv_width) == (layers, (self._heads + 2 * attention.kv_heads) * GROUP)
+        assert probes.dtype == torch.int64
+        assert all(0 <= probe < tokens for probe in probes.tolist())
+        probed = torch.empty(layers, len(probes), self._qkv_width), torch.empty(layers, len(probes), self._width)
+        scratch = torch.empty(tokens * -(-self._widest // GROUP) * GROUP_BYTES, dtype=torch.uint8)
+        buffers = (x, turns, *torch.empty(2, tokens * self._widest), scratch, probes, *probed)
+        assert all(buffer.is_contiguous() for buffer in buffers)
+        pointers = (buffer.data_ptr() for buffer in buffers)
+        work = _Pass(*pointers, ctypes.addressof(abandoned), layers, self._heads, len(probes))
+        addresses = self._table.data_ptr(), ctypes.addressof(attention.paging), ctypes.addressof(work)
+        self._library.decode(*addresses, torch.get_num_threads())
+        return probed
