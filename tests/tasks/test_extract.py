@@ -136,9 +136,18 @@ def test_an_answer_too_long_for_the_budget_gives_way_to_a_shorter_one():
     assert (result.value, result.finish) == ({"kind": "a"}, "limit")
 
 
+def test_a_record_that_its_questions_fill_takes_one_sequence_a_field():
+    model = ScriptedModel(replies={"wet": "Yes", "sky": "grey green", "count": "7", "many": "7"})
+    sky = {"enum": ["grey", "clear", "grey green", "grey blue"]}
+    result = extract(model, record(wet=BOOLEAN, above=record(sky=sky), car_count={"type": "integer"}))
+    assert list(result.value.items()) == [("wet", True), ("above", {"sky": "grey green"}), ("car_count", 7)]
+    assert len(model.questions) == 3
+
+
 def test_the_prompt_names_the_fields_and_their_meaning():
     model = ScriptedModel()
     schema = record(wet={**BOOLEAN, "description": "is the road wet?"}, sky={"enum": ["clear", "grey"]})
+    schema["properties"]["rain"] = {"type": "number"}  # no question of its own, so the record is written
     extract(model, schema, prompt="Report the weather.")
     assert all(text in model.questions[-1] for text in ("Report the weather.", "wet", "is the road wet?", "grey"))
 

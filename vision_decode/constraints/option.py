@@ -1,7 +1,7 @@
 """Walks a model through one given answer, to learn how likely it finds it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,13 @@ from vision_decode.results import Finish
 from vision_decode.tokens import Kind, Sample
 
 _LEAST_MASS = 1e-45  # below this a float32 is 0
+
+
+def allow_only(mask: NDArray[Any], tokens: Iterable[int]) -> None:
+    mask[:] = 0
+    octets = mask.view(np.uint8).data
+    for token in tokens:
+        octets[token // 8] |= 1 << token % 8
 
 
 class OptionConstraint:
@@ -29,9 +36,7 @@ class OptionConstraint:
         return Kind.TEXT
 
     def fill_mask(self, mask: NDArray[Any]) -> None:
-        mask[:] = 0
-        for token in self.steps[self._position]:
-            mask.view(np.uint32)[token // 32] |= np.uint32(1 << token % 32)
+        allow_only(mask, self.steps[self._position])
 
     def commit(self, sample: Sample) -> Sequence[int]:
         self.log_probability += math.log(max(sample.mass, _LEAST_MASS))

@@ -1,4 +1,4 @@
-"""Free text: any token but the banned ones, until the end token."""
+"""Free text: any token of a fixed mask, until the end token."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,11 +18,11 @@ class TextConstraint:
         tokenizer: Tokenizer,
         *,
         end_id: int,
-        banned_ids: Sequence[int],
+        legal: NDArray[np.int32],
         leading_space: bool,
         emit: Callable[[str], None],
     ) -> None:
-        self._tokenizer, self._end_id, self._banned = tokenizer, end_id, np.array(banned_ids, np.uint32)
+        self._tokenizer, self._end_id, self._legal = tokenizer, end_id, legal
         self._leading_space, self._emit = leading_space, emit
         self._stream = DecodeStream(skip_special_tokens=True)  # holds back a character until it is whole
         self._decoded = 0  # characters
@@ -34,7 +34,7 @@ class TextConstraint:
         return Kind.TEXT
 
     def fill_mask(self, mask: NDArray[Any]) -> None:
-        np.bitwise_and.at(mask.view(np.uint32), self._banned // 32, ~(np.uint32(1) << self._banned % 32))
+        mask[:] = self._legal
 
     def commit(self, sample: Sample) -> Sequence[int]:
         if sample.token.a == self._end_id:

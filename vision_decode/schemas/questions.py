@@ -5,6 +5,7 @@ whatever the image shows. Asked one plain question, it looks. So these are answe
 then forced into the record.
 """
 
+import copy
 import itertools
 import re
 from collections.abc import Iterator
@@ -38,6 +39,26 @@ class Question:
 def questions_of(root: Schema, judge: Judge) -> list[Question]:
     fields = itertools.islice(_fields(root, root, ()), _MAX_FIELDS)
     return list(itertools.islice(filter(None, (_question(root, *f, judge) for f in fields)), _MAX_QUESTIONS))
+
+
+def assembled(root: Schema, answers: dict[Path, Any]) -> dict[str, Any] | None:
+    """The whole record, if the answers leave nothing of it to write."""
+
+    def value_at(node: Schema, path: Path) -> Any:
+        if path in answers:
+            return answers[path]
+        owner = unwrap(root, node)[-1]
+        if (
+            not any(known[: len(path)] == path for known in answers)
+            or owner.get("additionalProperties", False) is not False
+        ):
+            raise LookupError
+        return {name: value_at(child, (*path, name)) for name, child in owner["properties"].items()}
+
+    try:
+        return copy.deepcopy(dict(value_at(root, ())))
+    except LookupError:
+        return None
 
 
 def pinned(written: Schema, answers: dict[Path, Any]) -> dict[str, Any]:

@@ -23,12 +23,15 @@ from vision_decode.tasks.text import seed_of
 
 MAX_SCORED_TOKENS = 100_000  # of one request, since every spelling of every option repeats the question
 
+Answer = tuple[tuple[int, ...], list[int]]  # its tokens, and those that may end it
+
 
 class Ballot:
     """Decode `specs`, then read the outcome."""
 
     def __init__(self, question: str, options: list[Any], context: Context) -> None:
-        self._answers = _answers(spellings_of(options), context.model.vocabulary)
+        answers = answers_of(spellings_of(options), context.model.vocabulary)
+        self._answers = [[OptionConstraint(ids, endings) for ids, endings in group] for group in answers]
         ask = context.model.query_prompt  # anew for each, since a prompt may carry its sequence's state
         self.specs = [Spec(ask(question), answer, len(answer.steps)) for group in self._answers for answer in group]
 
@@ -46,14 +49,11 @@ class Ballot:
         return torch.stack([torch.tensor([a.log_probability for a in group]).logsumexp(0) for group in self._answers])
 
 
-def scored_tokens(question: str, options: list[Any], context: Context) -> int:
-    return len(context.model.query_prompt(question).ids) * max(1, sum(map(len, spellings_of(options))))
-
-
 def choose(task: Extract, choice: Choice, context: Context) -> Generator[list[Spec], None, Extraction]:
-    words = [group[0] for group in spellings_of(choice.options)]
+    spellings = spellings_of(choice.options)
+    words = [group[0] for group in spellings]
     question = choice_question(own_prompt(task), choice.root, words)
-    if (cost := scored_tokens(question, choice.options, context)) > MAX_SCORED_TOKENS:
+    if (cost := len(context.model.query_prompt(question).ids) * sum(map(len, spellings))) > MAX_SCORED_TOKENS:
         raise InvalidRequest(
             f"scoring {len(words)} options after this prompt takes {cost:,} tokens; "
             f"the limit is {MAX_SCORED_TOKENS:,}. Shorten the prompt, or give fewer options"
@@ -70,7 +70,7 @@ def choose(task: Extract, choice: Choice, context: Context) -> Generator[list[Sp
     return Extraction(copy.deepcopy(choice.options[index]), True, "stop", context.width, context.height, probabilities)
 
 
-def _answers(spellings: list[list[str]], vocabulary: Vocabulary) -> list[list[OptionConstraint]]:
+def answers_of(spellings: list[list[str]], vocabulary: Vocabulary) -> list[list[Answer]]:
     """No answer is the start of another, so that their probabilities add up. Models often end with a full stop."""
 
     def encode(text: str) -> tuple[int, ...]:
@@ -81,10 +81,10 @@ def _answers(spellings: list[list[str]], vocabulary: Vocabulary) -> list[list[Op
     started = {ids[:end] for ids in whole for end in range(1, len(ids) + 1)}
     stop, end = encode(".")[-1], vocabulary.end_id
 
-    def ended(ids: tuple[int, ...]) -> list[OptionConstraint]:
+    def ended(ids: tuple[int, ...]) -> list[Answer]:
         dotted = (*ids, stop)
         if dotted not in started:
-            return [OptionConstraint(ids, [end, stop])]
-        return [OptionConstraint(form, [end]) for form in (ids, dotted) if form == ids or form not in whole]  # 1, 1.5
+            return [(ids, [end, stop])]
+        return [(form, [end]) for form in (ids, dotted) if form == ids or form not in whole]  # 1, 1.5
 
     return [[answer for ids in group for answer in ended(ids)] for group in encoded]

@@ -14,6 +14,7 @@ from vision_decode.requests import Extract, Sampling
 from vision_decode.results import Extraction, Finish
 from vision_decode.schemas.grounding import Grounded
 from vision_decode.schemas.instructions import regex_instructions
+from vision_decode.schemas.questions import assembled
 from vision_decode.schemas.validation import matches
 from vision_decode.schemas.written import Gap
 from vision_decode.tasks.base import Context, Plan
@@ -51,6 +52,10 @@ def _record(task: Extract, record: Record, context: Context) -> Plan:
 
     grammar = json_grammar(record, lexicon_of(context.model.vocabulary))
     answers = yield from answer_fields(task, record, context)
+    if (whole := assembled(record.root, answers)) and record.judge.accepts(whole):
+        spelled = grammar.lexicon.opening + json.dumps(whole, ensure_ascii=False)
+        if len(grammar.lexicon.encode(spelled.encode())) <= task.sampling.max_tokens:
+            return _result(whole, True, "stop", context)
     text, finish = yield from _write(task, record.instructions, with_answers(grammar, record, answers), valid, context)
     if text is None and answers:  # other answers may be short enough
         text, _ = yield from _write(task, record.instructions, grammar, valid, context)

@@ -1,15 +1,20 @@
 """Asks a record's simple fields as questions of their own, all in one batch."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Generator
+from functools import lru_cache
 from typing import Any
 
+from vision_decode.constraints.choice import ChoiceConstraint
 from vision_decode.constraints.grammar import GrammarConstraint
 from vision_decode.engine.sequence import Spec
+from vision_decode.models.base import Vocabulary
 from vision_decode.requests import Extract, Sampling
+from vision_decode.schemas.choices import spellings_of
 from vision_decode.schemas.questions import Path
 from vision_decode.tasks.base import Context
-from vision_decode.tasks.choose import MAX_SCORED_TOKENS, Ballot, scored_tokens
+from vision_decode.tasks.choose import answers_of
 from vision_decode.tasks.forms import Record, lexicon_of
 from vision_decode.tasks.prompting import own_prompt
 from vision_decode.tasks.text import free_text, seed_of, text_spec
@@ -25,11 +30,9 @@ _Asked = tuple[list[Spec], Callable[[], list[Any]]]
 
 def answer_fields(task: Extract, record: Record, context: Context) -> Generator[list[Spec], None, dict[Path, Any]]:
     """A field with no valid answer here is left to the record's own grammar."""
-    asked, cost = [], 0
+    asked = []
     for number, question in enumerate(record.questions, 1):
         text = "\n".join(filter(None, [own_prompt(task), question.text]))
-        if (cost := cost + scored_tokens(text, question.options, context)) > MAX_SCORED_TOKENS:
-            break
         # With one seed, every field would make the same draws.
         how = dataclasses.replace(task.sampling, seed=seed_of(task.sampling) ^ (number << 32))
         if question.kind == "choice":
@@ -45,8 +48,16 @@ def answer_fields(task: Extract, record: Record, context: Context) -> Generator[
 
 
 def _choice(text: str, options: list[Any], how: Sampling, context: Context) -> _Asked:
-    ballot = Ballot(text, options, context)
-    return ballot.specs, lambda: [options[ballot.winner(how)]]
+    """A field needs no probabilities, so one sequence does, where a `Ballot` has one for each spelling."""
+    choice = ChoiceConstraint(_runs(json.dumps(options), context.model.vocabulary))
+    spec = text_spec(context.model.query_prompt(text), choice, dataclasses.replace(how, max_tokens=choice.budget))
+    return [spec], lambda: [options[choice.option]]
+
+
+@lru_cache(512)
+def _runs(options: str, vocabulary: Vocabulary) -> dict[tuple[int, ...], int]:
+    answers = enumerate(answers_of(spellings_of(json.loads(options)), vocabulary))
+    return {(*ids, end): option for option, group in answers for ids, endings in group for end in endings}
 
 
 def _integer(text: str, how: Sampling, context: Context) -> _Asked:

@@ -2,6 +2,10 @@
 
 import secrets
 from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from vision_decode.constraints.base import Constraint
 from vision_decode.constraints.text import TextConstraint
@@ -25,7 +29,7 @@ def free_text(vocabulary: Vocabulary, emit: Callable[[str], None]) -> TextConstr
     return TextConstraint(
         vocabulary.tokenizer,
         end_id=vocabulary.end_id,
-        banned_ids=_unprintable(vocabulary),
+        legal=_printable(vocabulary),
         leading_space=vocabulary.leading_space,
         emit=emit,
     )
@@ -39,11 +43,11 @@ def seed_of(sampling: Sampling) -> int:
     return secrets.randbits(63) if sampling.seed is None else sampling.seed
 
 
-def _unprintable(vocabulary: Vocabulary) -> list[int]:
-    """An image token would be dropped from the text, yet use up the budget and confuse the model."""
+@lru_cache(4)
+def _printable(vocabulary: Vocabulary) -> NDArray[np.int32]:
+    """As a mask. An image token would be dropped from the text, yet use up the budget and confuse the model."""
     special = {token for token, added in vocabulary.tokenizer.get_added_tokens_decoder().items() if added.special}
-    return [
-        token
-        for token in special.union(vocabulary.banned_ids) - {vocabulary.end_id, *vocabulary.silent_ids}
-        if token < vocabulary.size
-    ]
+    banned = special.union(vocabulary.banned_ids) - {vocabulary.end_id, *vocabulary.silent_ids}
+    legal = np.ones(-(-vocabulary.size // 32) * 32, np.bool_)
+    legal[[token for token in banned if token < vocabulary.size]] = False
+    return np.packbits(legal, bitorder="little").view(np.int32)
