@@ -3,7 +3,9 @@
 import statistics
 import time
 from dataclasses import dataclass
+from functools import partial
 
+from vision_decode.bench.timing import interleave, ratio
 from vision_decode.limits import Limits
 from vision_decode.requests import Caption, Locate, Sampling, Task
 from vision_decode.verification.rig import Rig
@@ -33,17 +35,15 @@ def measure_gain(pipelined: Rig, blocking: Rig, streams: int, rounds: int) -> Ga
         for index in range(streams)
     ]
     before = blocking.loop.stats()["steps"]
-    timed = [(_seconds(blocking, tasks), _seconds(pipelined, tasks)) for _ in range(rounds + 1)][1:]
+    times = interleave({"slow": partial(_answer, blocking, tasks), "fast": partial(_answer, pipelined, tasks)}, rounds)
     steps = (blocking.loop.stats()["steps"] - before) // (rounds + 1)
-    slow, fast = (1000 * statistics.median(seconds) / steps for seconds in zip(*timed, strict=True))
-    speed_up = statistics.median(a / b for a, b in timed)
+    slow, fast = (1000 * statistics.median(seconds) / steps for seconds in times.values())
+    speed_up = ratio(times["slow"], times["fast"]).median
     return Gain(streams, "detect" if detects else "caption", steps, slow, fast, speed_up)
 
 
-def _seconds(rig: Rig, tasks: list[Task]) -> float:
+def _answer(rig: Rig, tasks: list[Task]) -> None:
     # A zombie step may outlive its request, and must not run on the other loop's clock.
-    started = time.perf_counter()
     rig.answer(*tasks)
     while rig.loop.stats()["running_sequences"] and not rig.loop.stopped:
         time.sleep(1e-4)
-    return time.perf_counter() - started
