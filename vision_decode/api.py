@@ -2,6 +2,8 @@
 
 import atexit
 import contextlib
+import functools
+import math
 import os
 import threading
 import time
@@ -11,6 +13,8 @@ from concurrent import futures
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from PIL import Image
 
 from vision_decode import images
 from vision_decode.calls import Calls
@@ -23,9 +27,9 @@ from vision_decode.kernels.build import release_threads
 from vision_decode.kv.sizing import default_pages
 from vision_decode.models.base import Model
 from vision_decode.models.loading import ModelOptions, load_model
-from vision_decode.requests import Request
+from vision_decode.requests import Locate, Rectangle, Request
 from vision_decode.results import Event, Result
-from vision_decode.tasks.base import Context, Plan
+from vision_decode.tasks.base import Context, Crop, Plan
 from vision_decode.tasks.plans import plan
 
 _MAX_ROWS = 64
@@ -40,11 +44,15 @@ class _Prepared:
     height: int
 
 
+_Views = Callable[[Rectangle | None], _Prepared]  # a part of a request's image, or all of it
+
+
 class Engine(Calls):
     """Thread-safe: concurrent calls share a batch, and calls about one image share its encoding.
 
     `model` is `smolvlm-256m`, `moondream2`, a hub id or a folder. `head` is a region head made by
-    `vision-decode train`. `max_crops` caps Moondream 2's crops of an image.
+    `vision-decode train`. `max_crops` caps Moondream 2's crops of an image. `input_size` has
+    SmolVLM look at fewer pixels than 512 a side, which is faster and less accurate.
     """
 
     def __init__(
@@ -56,6 +64,7 @@ class Engine(Calls):
         *,
         head: str | os.PathLike[str] | None = None,
         max_crops: int | None = None,
+        input_size: int | None = None,
         max_pixels: int = images.MAX_PIXELS,
         _kv_pages: int | None = None,
         _max_rows: int = _MAX_ROWS,
@@ -64,7 +73,7 @@ class Engine(Calls):
         try:
             self._placement = choose_placement(self._device.torch_device, dtype)
             if isinstance(model, str | os.PathLike):
-                options = ModelOptions(None if head is None else Path(head), max_crops)
+                options = ModelOptions(None if head is None else Path(head), max_crops, input_size)
                 model = load_model(os.fspath(model), self._placement, options)
             info = model.info
             pages = _kv_pages or default_pages(info.kv, info.context, _max_rows, self._device.torch_device)
@@ -127,14 +136,15 @@ class Engine(Calls):
         """
         if self.fault:
             raise Unavailable(self.fault)
-        image = self._prepare(request.image)
+        source = images.read_source(request.image)
+        image = self._prepare(source)
         context = Context(self._model, self._loop.room, image.width, image.height, on_event or (lambda _: None))
         answer: Future[Result] = Future()
-        self._advance(plan(request.task, context), image, request.urgent, answer)
+        tiles = request.task.tiles if isinstance(request.task, Locate) else 1
+        self._advance(plan(request.task, context), self._views(source, image, tiles), request.urgent, answer)
         return answer
 
-    def _prepare(self, image: images.ImageInput) -> _Prepared:
-        source = images.read_source(image)
+    def _prepare(self, source: images.Source) -> _Prepared:
         key = images.cache_key(source)
         with self._recent_lock:
             prepared = self._recent.pop(key, None)
@@ -148,9 +158,28 @@ class Engine(Calls):
                 self._recent.popitem(last=False)
         return prepared
 
-    def _advance(self, steps: Plan, image: _Prepared, urgent: bool, answer: Future[Result]) -> None:
+    def _views(self, source: images.Source, whole: _Prepared, tiles: int) -> _Views:
+        if tiles == 1:
+            return lambda _: whole
+
+        @functools.cache
+        def in_detail() -> Image.Image:
+            side = self._model.info.image_side
+            return images.decode(source, side=side and side * tiles, max_pixels=self._max_pixels).rgb
+
+        def view(window: Rectangle | None) -> _Prepared:
+            if window is None:
+                return whole
+            picture = in_detail()
+            left, top, right, bottom = (value * side for value, side in zip(window, picture.size * 2, strict=True))
+            part = picture.crop((math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)))
+            return _Prepared(whole.key + repr((tiles, window)).encode(), self._model.pixels(part), *part.size)
+
+        return view
+
+    def _advance(self, steps: Plan, views: _Views, urgent: bool, answer: Future[Result]) -> None:
         try:
-            specs = next(steps)
+            asked = next(steps)
         except StopIteration as done:
             with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
                 answer.set_result(done.value)
@@ -160,7 +189,7 @@ class Engine(Calls):
             try:
                 if not decoded.cancelled():
                     decoded.result()
-                    self._advance(steps, image, urgent, answer)
+                    self._advance(steps, views, urgent, answer)
             except Exception as error:
                 with contextlib.suppress(InvalidStateError):
                     answer.set_exception(_public(error))
@@ -171,6 +200,7 @@ class Engine(Calls):
             except RuntimeError:  # closing, so there is no loop left to hold up
                 resume(decoded)
 
+        image, specs = (views(asked.window), asked.specs) if isinstance(asked, Crop) else (views(None), asked)
         decoding = self._loop.submit(image.key, image.pixels, specs, urgent=urgent)
         answer.add_done_callback(lambda _: decoding.cancel())
         decoding.add_done_callback(leave_loop_thread)

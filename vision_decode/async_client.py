@@ -76,9 +76,10 @@ class AsyncClient:
         max_size: Sequence[float] | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         timeout: float | None = None,
     ) -> Detections:
-        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct)
+        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct, tiles)
         return cast(Detections, await self._ask(image, Locate(*options), timeout))
 
     async def point(
@@ -90,9 +91,10 @@ class AsyncClient:
         roi: Roi | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         timeout: float | None = None,
     ) -> Points:
-        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct)
+        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct, tiles)
         return cast(Points, await self._ask(image, Locate(*options), timeout))
 
     async def query(

@@ -49,10 +49,11 @@ class Calls(ABC):
         max_size: Sequence[float] | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         timeout: float | None = None,
     ) -> Detections:
         """A box around each object that a phrase names, phrase by phrase."""
-        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct)
+        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct, tiles)
         return cast(Detections, self._ask(image, Locate(*options), timeout))
 
     def point(
@@ -64,10 +65,11 @@ class Calls(ABC):
         roi: Roi | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         timeout: float | None = None,
     ) -> Points:
         """A point on each object that a phrase names."""
-        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct)
+        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct, tiles)
         return cast(Points, self._ask(image, Locate(*options), timeout))
 
     def query(
@@ -127,10 +129,11 @@ class Calls(ABC):
         max_size: Sequence[float] | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         timeout: float | None = None,
     ) -> Stream[Box, Detections]:
         """`detect`, yielding each box as it commits. Phrases may interleave."""
-        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct)
+        options: Any = (phrases, True, max_objects, threshold, roi, min_size, max_size, distinct, tiles)
         return self._stream(image, Locate(*options), timeout)
 
     def stream_point(
@@ -142,10 +145,11 @@ class Calls(ABC):
         roi: Roi | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         timeout: float | None = None,
     ) -> Stream[Point, Points]:
         """`point`, yielding each point as it commits. Phrases may interleave."""
-        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct)
+        options: Any = (phrases, False, max_objects, threshold, roi, None, None, distinct, tiles)
         return self._stream(image, Locate(*options), timeout)
 
     def stream_query(

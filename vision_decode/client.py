@@ -87,12 +87,13 @@ class Client(Calls):
         max_size: Sequence[float] | None = None,
         distinct: bool = True,
         *,
+        tiles: int = 1,
         points: bool = False,
     ) -> FrameStream:
         """`detect`, or with `points` `point`, for a camera: the newest frame wins, ahead of other work."""
         if points and not (min_size is None and max_size is None):
             raise InvalidRequest("min_size and max_size limit boxes; leave them out when asking for points")
-        options: Any = (phrases, not points, max_objects, threshold, roi, min_size, max_size, distinct)
+        options: Any = (phrases, not points, max_objects, threshold, roi, min_size, max_size, distinct, tiles)
         return FrameStream(
             write_setup(Locate(*options)),
             lambda messages: self._call(self._stub.StreamFrames, messages, None),

@@ -39,6 +39,10 @@ class Limits:
         low, high = self._size_range
         return low[0] <= width <= high[0] and low[1] <= height <= high[1]
 
+    def holds_box(self, x_min: float, y_min: float, x_max: float, y_max: float) -> bool:
+        centre = (x_min + x_max) / 2, (y_min + y_max) / 2
+        return self.holds_centre(*centre) and self.holds_size(x_max - x_min, y_max - y_min)
+
     @property
     def _size_range(self) -> tuple[tuple[float, float], tuple[float, float]]:
         return self.min_size or (0.0, 0.0), self.max_size or (1.0, 1.0)

@@ -13,6 +13,7 @@ MAX_PHRASE_CHARACTERS = 200
 MAX_TEXT_CHARACTERS = 16_000
 MAX_OBJECTS = 300
 MAX_ROI_POINTS = 256
+MAX_TILES = 8  # along a side
 CAPTION_LENGTHS = ("short", "normal", "long")
 
 Rectangle = tuple[float, float, float, float]
@@ -32,6 +33,7 @@ class Locate:
     min_size: Size | None = None
     max_size: Size | None = None
     distinct: bool = True
+    tiles: int = 1
 
     def __post_init__(self) -> None:
         _settle(
@@ -43,6 +45,7 @@ class Locate:
             min_size=_size("min_size", self.min_size),
             max_size=_size("max_size", self.max_size),
             distinct=bool(self.distinct),
+            tiles=_whole("tiles", self.tiles, 1, MAX_TILES),
         )
         if self.max_size and 0 in self.max_size:
             raise InvalidRequest(f"max_size {self.max_size} leaves no room for a box; both sides must be above 0")

@@ -31,7 +31,7 @@ TOO_LARGE = f"the request is too large: an image may have {MAX_MESSAGE_BYTES // 
 
 _MAX_VALUES = 100_000  # more than the largest schema has; millions would hold up every other call while parsed
 _SAMPLING = ("max_tokens", "temperature", "top_p", "seed")
-_REGIONS = ("max_objects", "threshold", "roi", "distinct")
+_REGIONS = ("max_objects", "threshold", "roi", "distinct", "tiles")
 # Moondream's client has one type of settings for all tasks, so a program may send any of these to any of them.
 _ANY_TASK = ("max_tokens", "temperature", "top_p", "max_objects", "timeout")
 _SETTINGS = {"detect": (*_REGIONS, "min_size", "max_size"), "point": _REGIONS}

@@ -1,11 +1,18 @@
 """A SmolVLM folder with random weights, small enough to load in a test or a subprocess."""
 
 import torch
-from transformers import Idefics3Config, Idefics3ForConditionalGeneration, PreTrainedTokenizerFast
+from transformers import (
+    Dinov2Config,
+    Dinov2Model,
+    Idefics3Config,
+    Idefics3ForConditionalGeneration,
+    PreTrainedTokenizerFast,
+)
 
 from tests.fakes.tokenizer import small_tokenizer
 from vision_decode.device.precision import Placement
 from vision_decode.models.smolvlm.backbone import Backbone
+from vision_decode.models.smolvlm.contours import SUBFOLDER, ContourTower
 from vision_decode.models.smolvlm.head import HeadShape, RegionHead
 from vision_decode.models.smolvlm.head_file import FILE_NAME, TrainedHead, save_head
 
@@ -39,11 +46,17 @@ def write_tiny_smolvlm(folder):
     )
     Idefics3ForConditionalGeneration(config).save_pretrained(folder)
 
-    head = RegionHead(HeadShape(("cat", "dog"), 32, 32, attention_maps=24, grid=8, token_grid=4, width=16))
+    contour_config = Dinov2Config(**shared, num_attention_heads=2, image_size=60, patch_size=6, layerscale_value=0.3)
+    Dinov2Model(contour_config).save_pretrained(folder / SUBFOLDER)
+
+    sizes = {"attention_maps": 24, "grid": 8, "token_grid": 4, "width": 16, "contour_width": 32}
+    head = RegionHead(HeadShape(("cat", "dog"), 32, 32, **sizes))
     for layer in (head.fine_box, head.coarse_box):  # so that boxes and scores depend on the image
         torch.nn.init.normal_(layer.weight, std=0.15)
         torch.nn.init.normal_(layer.weight[6], std=0.5)
         layer.bias.data = torch.tensor([-0.3] * 4 + [0.0, 0.0, -3.0])
-    identity = Backbone(folder, Placement(torch.device("cpu"), torch.float32)).identity
-    save_head(TrainedHead(head, identity, threshold=0.3), folder / FILE_NAME)
+    placement = Placement(torch.device("cpu"), torch.float32)
+    backbone = Backbone(folder, placement)
+    contours = ContourTower(folder, backbone.tower, placement)
+    save_head(TrainedHead(head, backbone.identity, 0.3, contours.identity), folder / FILE_NAME)
     return folder

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from vision_decode import Box, Point
-from vision_decode.training.datasets import Photo
 from vision_decode.training.metrics import Answers, average_precision, centre_baseline, matches, measure
+from vision_decode.training.photos import Photo
 
 LEFT, RIGHT = (0.0, 0.0, 0.4, 0.4), (0.6, 0.6, 1.0, 1.0)
 

@@ -9,9 +9,7 @@ from safetensors.torch import load_file, save_file
 from vision_decode import InvalidRequest
 from vision_decode.cli.main import main
 from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, load_head
-from vision_decode.training import recipe
 from vision_decode.training.datasets import read_folders
-from vision_decode.training.features import _augment
 
 COLOURS = {"cat": "red", "dog": "blue"}
 
@@ -38,6 +36,7 @@ def test_a_trained_head_finds_squares_in_new_pictures_and_a_second_run_redoes_no
 ):
     model, head = ["--model", str(tiny_model)], tmp_path / "head.safetensors"
     train = ["train", str(write_squares(tmp_path / "train", 96, 0)), "--out", str(head), "--epochs", "4", *model]
+    train += ["--from-scratch", "--views", "2"]
     assert main(train) == 0
     capsys.readouterr()
     assert main(["eval", str(write_squares(tmp_path / "test", 16, 1)), "--head", str(head), "--json", *model]) == 0
@@ -45,20 +44,38 @@ def test_a_trained_head_finds_squares_in_new_pictures_and_a_second_run_redoes_no
     assert figures["model"]["ap50"] > 40 > 15 > figures["centre_box"]["ap50"]
 
     first = load_file(head)
-    monkeypatch.setattr(recipe, "cache_view", None)
+    monkeypatch.setattr("vision_decode.training.features._save", None)
     monkeypatch.setattr("vision_decode.training.fitting._step", None)
     assert main(train) == 0
     assert all(tensor.equal(first[name]) for name, tensor in load_file(head).items())
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_box_follows_its_object_into_a_zoomed_or_mirrored_view(seed):
-    image = Image.new("RGB", (400, 300))
-    ImageDraw.Draw(image).rectangle((120, 120, 219, 179), "white")
-    view, boxes = _augment(image, {"cat": [(0.3, 0.4, 0.55, 0.6)]}, random.Random(seed), mirror=seed % 2 == 1)
-    assert [value * side for value, side in zip(boxes["cat"][0], view.size * 2, strict=True)] == pytest.approx(
-        view.getbbox()
-    )
+def test_a_head_is_tuned_on_a_new_class_from_a_yolo_folder_and_eval_draws_the_result(tiny_model, tmp_path, capsys):
+    model, head = ["--model", str(tiny_model)], tmp_path / "head.safetensors"
+    folders = [
+        as_yolo(write_squares(tmp_path / name, count, count), ["nut", "bolt"]) for name, count in (("a", 30), ("b", 12))
+    ]
+    assert main(["train", str(folders[0]), "--out", str(head), "--views", "2", *model]) == 0
+    assert load_head(head).head.shape.names == ("cat", "dog", "bolt", "nut")
+    capsys.readouterr()
+    scores = []
+    for flags in ([], ["--head", str(head)]):
+        assert main(["eval", str(folders[1]), "--json", "--draw", str(tmp_path / "drawn"), *flags, *model]) == 0
+        scores.append(json.loads(capsys.readouterr().out)["model"]["ap50"])
+    assert scores[1] > scores[0] + 15
+    assert Image.open(tmp_path / "drawn" / "precision-recall.png").width > 500
+    assert (tmp_path / "drawn" / "worst-1.png").exists()
+
+
+def as_yolo(folder, names):
+    (folder / "labels").mkdir()
+    for label in json.loads((folder / "annotations.json").read_text())["annotations"]:
+        x, y, width, height = (value / 64 for value in label["bbox"])
+        line = f"{list(COLOURS).index(label['category_id'])} {x + width / 2} {y + height / 2} {width} {height}"
+        (folder / "labels" / f"{label['image_id']}.txt").write_text(line)
+    (folder / "annotations.json").unlink()
+    (folder / "classes.txt").write_text("\n".join(names))
+    return folder
 
 
 @pytest.mark.parametrize(
@@ -84,7 +101,7 @@ def test_the_packaged_head_is_format_1_and_small():
 
 def test_a_head_from_a_later_release_or_another_model_is_refused(tiny_model, tmp_path, capsys):
     file = tiny_model / FILE_NAME
-    save_file(load_file(file), tmp_path / "later", {**safe_open(file, "pt").metadata(), "version": "2"})
+    save_file(load_file(file), tmp_path / "later", {**safe_open(file, "pt").metadata(), "version": "3"})
     with pytest.raises(InvalidRequest, match="upgrade"):
         load_head(tmp_path / "later")
     folder = write_squares(tmp_path, 1, 0)

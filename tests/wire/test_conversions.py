@@ -20,6 +20,7 @@ regions = {
     "threshold": st.none() | fraction,
     "roi": st.none() | st.tuples(low, low, high, high) | st.lists(st.tuples(fraction, fraction), min_size=3),
     "distinct": st.booleans(),
+    "tiles": st.integers(1, 8),
 }
 tasks = st.one_of(
     st.builds(Locate, min_size=st.none() | st.tuples(low, low), max_size=st.none() | st.tuples(high, high), **regions),

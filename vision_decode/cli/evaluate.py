@@ -8,6 +8,7 @@ from vision_decode.cli import options
 from vision_decode.errors import InvalidRequest
 
 TITLES = {
+    "photos": "Photos",
     "threshold": "Threshold",
     "ap50": "AP50, asking for the classes held",
     "ap": "AP (IoU 0.5 to 0.95)",
@@ -19,18 +20,25 @@ TITLES = {
     "absent_empty": "Absent class gives nothing, %",
     "medium_and_large_found": "Medium and large objects found, %",
     "calibration_error": "Calibration error of scores",
+    "missed": "Mistakes: object missed",
+    "misplaced": "Mistakes: box misplaced",
+    "duplicate": "Mistakes: duplicate box",
+    "wrong_phrase": "Mistakes: another class's object",
+    "nothing_there": "Mistakes: nothing labelled there",
 }
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("eval", help="measure accuracy on labelled photos")
-    parser.add_argument("folder", type=Path, metavar="FOLDER", help="COCO format: annotations.json beside images/")
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="in COCO's or YOLO's format")
     parser.add_argument("--limit", type=options.count, metavar="N", help="only the first N photos")
     parser.add_argument(
         "--absent", type=options.count, default=5, metavar="N", help="absent classes to ask a photo (5)"
     )
     parser.add_argument("--all-classes", action="store_true", help="ask every photo for every class")
     parser.add_argument("--threshold", type=float, metavar="SCORE", help="for the rows that use one (the model's)")
+    parser.add_argument("--draw", type=Path, metavar="DIR", help="write precision-recall curves and the worst cases")
+    options.add_tiles_flag(parser)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     options.add_model_flags(parser)
     parser.set_defaults(run=_run)
@@ -42,28 +50,37 @@ def print_figures(columns: dict[str, dict[str, float | None]]) -> None:
         values = [column[key] for column in columns.values() if key in column]
         digits = 3 if key in ("threshold", "calibration_error") else 1
         if values:
-            print(f"{title:36}" + "".join(f"{'-' if v is None else f'{v:.{digits}f}':>12}" for v in values))
+            shown = ("-" if v is None else v if isinstance(v, int) else f"{v:.{digits}f}" for v in values)
+            print(f"{title:36}" + "".join(f"{text:>12}" for text in shown))
 
 
 def _run(arguments: argparse.Namespace) -> int:
     from vision_decode.training.datasets import read_folders
     from vision_decode.training.evaluation import LOW_SCORE, ask
     from vision_decode.training.metrics import average_precision, centre_baseline, measure
+    from vision_decode.training.mistakes import cases_of, count_mistakes
 
     if arguments.threshold is not None and not LOW_SCORE <= arguments.threshold <= 1:
         raise InvalidRequest(f"--threshold is {arguments.threshold}; it must be from {LOW_SCORE} to 1")
     photos = read_folders([arguments.folder])[: arguments.limit]
     if not any(photo.boxes for photo in photos):
         raise InvalidRequest(f"{arguments.folder} has no labelled boxes to measure against")
+    if arguments.draw:
+        try:
+            arguments.draw.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidRequest(f"--draw: cannot make the folder {arguments.draw}: {error.strerror}") from None
+    absent, tiles = (
+        None if arguments.all_classes else arguments.absent,
+        1 if arguments.tiles is None else arguments.tiles,
+    )
     with options.open_calls(arguments) as calls:
         info = calls.info()
-        answers = ask(
-            calls, photos, absent=None if arguments.all_classes else arguments.absent, timeout=arguments.timeout
-        )
+        answers = ask(calls, photos, absent=absent, timeout=arguments.timeout, tiles=tiles)
     threshold = arguments.threshold or float(info["default_threshold"])
     columns = {}
     for name, given in (("model", answers), ("centre box", [centre_baseline(a.photo, a.boxes) for a in answers])):
-        columns[name] = measure(given, threshold)
+        columns[name] = measure(given, threshold) | count_mistakes(cases_of(given, threshold))
         if arguments.all_classes:
             columns[name]["ap50_all_classes"] = average_precision(given, held_only=False)["ap50"]
     if arguments.json:
@@ -72,4 +89,8 @@ def _run(arguments: argparse.Namespace) -> int:
     else:
         print(f"{info['model']} in {info['dtype']}, {len(photos)} photos, threshold {threshold:g}")
         print_figures(columns)
+    if arguments.draw:
+        from vision_decode.training.pictures import draw_evaluation
+
+        draw_evaluation(answers, cases_of(answers, threshold), arguments.draw)
     return 0

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
-_ENGINE_FLAGS = ("model", "device", "dtype", "pipelined", "head", "max_crops", "max_pixels")
+_ENGINE_FLAGS = ("model", "device", "dtype", "pipelined", "head", "max_crops", "input_size", "max_pixels")
 
 
 def add_model_flags(parser: argparse.ArgumentParser, *, server: bool = True) -> None:
@@ -25,6 +25,7 @@ def add_model_flags(parser: argparse.ArgumentParser, *, server: bool = True) -> 
     group.add_argument("--pipelined", action=argparse.BooleanOptionalAction, help="overlap host and device (default)")
     group.add_argument("--head", metavar="FILE", help="a region head made by `train`")
     group.add_argument("--max-crops", type=int, metavar="N", help="cap on Moondream 2's crops of an image")
+    group.add_argument("--input-size", type=int, metavar="PX", help="SmolVLM: 512 (default), or 384 or 256 for speed")
     group.add_argument("--max-pixels", type=int, metavar="N", help="refuse larger images (default 100,000,000)")
     if server:
         group = parser.add_argument_group("server")
@@ -46,6 +47,12 @@ def add_region_flags(parser: argparse.ArgumentParser, *, sized: bool = True) -> 
         group.add_argument("--min-size", type=_numbers, nargs="+", metavar="W,H")
         group.add_argument("--max-size", type=_numbers, nargs="+", metavar="W,H")
     group.add_argument("--distinct", action=argparse.BooleanOptionalAction, help="never repeat an object (default)")
+    add_tiles_flag(parser)
+
+
+def add_tiles_flag(parser: argparse.ArgumentParser) -> None:
+    summary = "also look at parts of the image, N along its longer side; for small objects (default 1)"
+    parser.add_argument("--tiles", type=int, metavar="N", help=summary)
 
 
 def add_sampling_flags(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +68,7 @@ def engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def region_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = _given(arguments, "max_objects", "threshold", "distinct")
+    options = _given(arguments, "max_objects", "threshold", "distinct", "tiles")
     for name, parts in _given(arguments, "roi", "min_size", "max_size").items():
         options[name] = [number for part in parts for number in part]
     roi = options.get("roi", [])

@@ -9,12 +9,16 @@ from vision_decode.errors import InvalidRequest
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("train", help="train a region head on labelled photos")
-    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER", help="annotations.json beside images/")
+    summary = "teach the region head your own objects, from labelled photos"
+    parser = commands.add_parser("train", help=summary, description=summary)
+    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER", help="in COCO's or YOLO's format")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the head to write; use it with --head")
-    parser.add_argument("--epochs", type=options.count, default=8, metavar="N", help="default 8")
-    parser.add_argument("--views", type=options.count, default=2, metavar="N", help="crops of each photo (default 2)")
-    parser.add_argument("--cache", type=Path, metavar="DIR", help="for features, 3 MB a view (default: FILE.cache)")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--head", type=Path, metavar="FILE", help="start from this head (default: the model's own)")
+    start.add_argument("--from-scratch", action="store_true", help="start from nothing; needs thousands of boxes")
+    parser.add_argument("--epochs", type=options.count, metavar="N", help="default 8, and more for few photos")
+    parser.add_argument("--views", type=options.count, default=3, metavar="N", help="crops of each photo (default 3)")
+    parser.add_argument("--cache", type=Path, metavar="DIR", help="for features, 7 MB a photo (default: FILE.cache)")
     parser.add_argument("--model", default="smolvlm-256m", help="a SmolVLM: short name, hub id or folder")
     parser.add_argument("--device", default="auto", choices=("auto", "cpu"), help="training runs on the CPU")
     parser.add_argument("--dtype", default="auto", help="of the frozen model")
@@ -26,17 +30,12 @@ def _run(arguments: argparse.Namespace) -> int:
         raise InvalidRequest("moondream2 has region heads of its own; `train` is for SmolVLM")
     if arguments.out.is_dir():
         raise InvalidRequest(f"--out {arguments.out} is a folder; name a file, such as head.safetensors")
-    from vision_decode.training.recipe import train
+    from vision_decode.training.recipe import Settings, train
 
-    figures = train(
-        arguments.folders,
-        arguments.out,
-        model=arguments.model,
-        dtype=arguments.dtype,
-        cache=arguments.cache or Path(f"{arguments.out}.cache"),
-        views=arguments.views,
-        epochs=arguments.epochs,
-    )
+    given = {name: getattr(arguments, name) for name in ("model", "dtype", "head", "from_scratch", "views", "epochs")}
+    settings = Settings(arguments.cache or Path(f"{arguments.out}.cache"), **given)
+    figures = train(arguments.folders, arguments.out, settings)
     print(f"Wrote {arguments.out}")
-    print_figures({"held out": figures})
+    if figures["photos"]:
+        print_figures({"held out": figures})
     return 0

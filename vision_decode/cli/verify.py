@@ -43,7 +43,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from vision_decode.verification.run import verify
 
     name = "smolvlm-256m" if arguments.model is None else arguments.model
-    options = ModelOptions(arguments.head, arguments.max_crops)
+    options = ModelOptions(arguments.head, arguments.max_crops, arguments.input_size)
     published = not arguments.random_weights and name in (*SHORT_NAMES, *SHORT_NAMES.values())
     findings = verify(
         partial(random_model, options=options)

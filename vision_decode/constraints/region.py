@@ -115,11 +115,7 @@ class RegionConstraint:
 
     def _within_limits(self, found: Box | Point) -> bool:
         """Clipping moves a box's centre and shrinks it, so what the masks allowed is checked again."""
-        if isinstance(found, Point):
-            return True
-        centre = (found.x_min + found.x_max) / 2, (found.y_min + found.y_max) / 2
-        size = found.x_max - found.x_min, found.y_max - found.y_min
-        return self._limits.holds_centre(*centre) and self._limits.holds_size(*size)
+        return isinstance(found, Point) or self._limits.holds_box(*found.corners)
 
 
 def _repeats(a: Any, b: Any) -> bool:

@@ -15,7 +15,7 @@ from vision_decode.requests import Extract, Locate, OutputFormat, Sampling
 VERSION = 1
 STORED_SCORE = 0.05  # a job keeps objects down to this score, so that the threshold can be chosen later
 
-_LIMITS = ("max_objects", "threshold", "roi", "min_size", "max_size", "distinct")
+_LIMITS = ("max_objects", "threshold", "roi", "min_size", "max_size", "distinct", "tiles")
 _SAMPLING = ("max_tokens", "temperature", "top_p", "seed")
 
 
@@ -25,6 +25,7 @@ class ModelIdentity:
     default_threshold: float
     head_sha256: str | None = None
     max_crops: int | None = None
+    input_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ def _settings(job: Job) -> dict[str, Any]:
     if job.model:
         model = job.model
         settings |= {"model": model.name, "head": model.head_sha256, "max_crops": model.max_crops}
+        settings["input_size"] = model.input_size
         settings["the model's default threshold"] = model.default_threshold
     return {"task": settings.pop("task"), **settings}
 
@@ -120,6 +122,7 @@ def _task_fields(task: Locate | Extract) -> dict[str, Any]:
 
 def _task(fields: dict[str, Any]) -> Locate | Extract:
     if fields["name"] != "extract":
+        fields = {"tiles": 1, **fields}  # the first jobs had no such field
         return Locate(fields["phrases"], fields["name"] == "detect", **{name: fields[name] for name in _LIMITS})
     regex = fields.get("regex")
     output = OutputFormat("json_schema", fields["json_schema"]) if regex is None else OutputFormat("regex", regex)

@@ -28,4 +28,5 @@ def identify(info: Mapping[str, Any], engine_options: Mapping[str, Any]) -> Mode
         name = str(Path(name).resolve())
     digest = hashlib.sha256(Path(head).read_bytes()).hexdigest() if head else None
     # Six places, since a server may send it in single precision.
-    return ModelIdentity(name, round(float(info["default_threshold"]), 6), digest, engine_options.get("max_crops"))
+    threshold = round(float(info["default_threshold"]), 6)
+    return ModelIdentity(name, threshold, digest, engine_options.get("max_crops"), engine_options.get("input_size"))

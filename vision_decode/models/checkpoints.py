@@ -1,7 +1,12 @@
-"""Finding a model's files, on disk or on the hub."""
+"""Finding a model's files, on disk or on the hub, and telling what they hold."""
 
-from collections.abc import Sequence
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
 
 from vision_decode.errors import InvalidRequest, Unavailable
 
@@ -27,3 +32,19 @@ def fetch(repo: str, files: Sequence[str], revision: str | None = None) -> Path:
             ) from error
         cause = str(error).partition("\n")[0][:200]
         raise Unavailable(f"cannot download the model {repo!r}: {cause}") from error
+
+
+@contextlib.contextmanager
+def reading_checkpoint(source: str | Path, family: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise InvalidRequest(f"{source} is not a whole {family} checkpoint: it lacks {error}") from error
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InvalidRequest(f"cannot load the model {source}: {cause}") from error
+
+
+def fingerprint(weight: torch.Tensor) -> str:
+    """Of a few rows, which change with any training of the model and are quick to hash at each start."""
+    return "sha256:" + hashlib.sha256(weight[:16].bfloat16().view(torch.int16).numpy().tobytes()).hexdigest()

@@ -26,6 +26,7 @@ _KNOWN_REPOS = {SHORT_NAMES["smolvlm-256m"]: "smolvlm", SHORT_NAMES["moondream2"
 class ModelOptions:
     head: Path | None = None  # SmolVLM: a region head other than the packaged one
     max_crops: int | None = None  # Moondream 2: a cap on the crops of one image
+    input_size: int | None = None  # SmolVLM: the side that its towers see, if less than the full tile
 
 
 def load_model(name: str, placement: Placement, options: ModelOptions) -> Model:

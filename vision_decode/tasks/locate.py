@@ -12,14 +12,19 @@ from vision_decode.tasks.base import Context
 
 
 def locate(task: Locate, context: Context) -> Generator[list[Spec], None, Detections | Points]:
-    limits = Limits(task.roi, task.min_size, task.max_size)
-    if not limits.columns.any():
-        raise InvalidRequest("roi encloses no area: it must be at least 1/1024 of the image wide and high")
+    limits = checked_limits(task)
     specs, constraints = zip(*(search(phrase, task, limits, context) for phrase in task.phrases), strict=True)
     yield list(specs)
     found = [item for constraint in constraints for item in constraint.found]
     finish: Finish = "limit" if any(constraint.finish == "limit" for constraint in constraints) else "stop"
     return (Detections if task.sized else Points)(found, finish, context.width, context.height)
+
+
+def checked_limits(task: Locate) -> Limits:
+    limits = Limits(task.roi, task.min_size, task.max_size)
+    if not limits.columns.any():
+        raise InvalidRequest("roi encloses no area: it must be at least 1/1024 of the image wide and high")
+    return limits
 
 
 def search(

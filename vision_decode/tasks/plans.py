@@ -5,11 +5,12 @@ from vision_decode.schemas.limits import check_output
 from vision_decode.tasks.base import Context, Plan
 from vision_decode.tasks.locate import locate
 from vision_decode.tasks.text import write
+from vision_decode.tasks.tiles import locate_in_tiles
 
 
 def plan(task: Task, context: Context) -> Plan:
     if isinstance(task, Locate):
-        return locate(task, context)
+        return locate(task, context) if task.tiles == 1 else locate_in_tiles(task, context)
     if isinstance(task, Extract):
         check_output(task.output)  # first, so that a refusal is quick
         from vision_decode.tasks.extract import extract  # its libraries are slow to import

@@ -1,60 +1,73 @@
 """On photos that were held out of training: scores into probabilities, and the default threshold."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import dataclasses
+from collections.abc import Iterable, Sequence
 
 import torch
+from torch import Tensor
 
 from vision_decode.device.precision import fastest_float
+from vision_decode.models.smolvlm.boxes import pairwise_iou
 from vision_decode.models.smolvlm.head import RegionHead
-from vision_decode.models.smolvlm.search import SUPPRESS_IOU, pairwise_iou, voted
+from vision_decode.models.smolvlm.search import SUPPRESS_IOU, voted
 from vision_decode.results import Box, Point
-from vision_decode.training.datasets import Photo
-from vision_decode.training.features import load_view
-from vision_decode.training.fitting import name_indices
+from vision_decode.training.features import View
+from vision_decode.training.heads import name_indices
 from vision_decode.training.metrics import Answers, matches
+from vision_decode.training.photos import Photo
 
-_BOXES = 25
+_BOXES = 40
+_LOW_SCORE = 0.01
 _MIN_EXAMPLES = 20
 _ABSENT_EMPTY = 0.97
 
-HeldOut = Sequence[tuple[Photo, Path]]
+HeldOut = Iterable[tuple[Photo, View]]
 
 
 @torch.no_grad()
-def held_out_answers(head: RegionHead, photos: HeldOut, *, as_new_names: bool = False) -> list[Answers]:
-    """What the engine would answer, from cached features. `as_new_names` ignores the learned name vectors."""
-    answers = []
-    for photo, file in photos:
-        view = load_view(file)
+def held_out_answers(head: RegionHead, held_out: HeldOut) -> tuple[list[Answers], list[Answers]]:
+    """What the engine would answer, from cached features: as if every name were new, and as it is."""
+    as_new, as_trained = [], []
+    for photo, view in held_out:
         names = name_indices(head, view.names)
-        names = torch.full_like(names, -1) if as_new_names else names
         scene = head.scene(view.image, in_bfloat16=fastest_float(names.device) == torch.bfloat16)
-        answer, logits = Answers(photo), head.score(scene, view.phrases, names)
-        scores = head.calibrated(logits, names).sigmoid()
-        for name, corners, left in zip(view.names, voted(scene.boxes, logits), scores, strict=True):
-            boxes = answer.boxes[name] = []
-            while len(boxes) < _BOXES and left[best := int(left.argmax())] > (0.02 if boxes else 0):
-                boxes.append(Box(name, float(left[best]), *corners[best].tolist()))
-                left[pairwise_iou(corners[best, None], corners)[0] > SUPPRESS_IOU] = 0
-                left[best] = 0
-            for top in boxes[:1]:
-                answer.top_points[name] = Point(
-                    name, top.score, (top.x_min + top.x_max) / 2, (top.y_min + top.y_max) / 2
-                )
-        answers.append(answer)
-    return answers
+        for answers, indices in ((as_new, torch.full_like(names, -1)), (as_trained, names)):
+            logits = head.score(scene, view.phrases, indices)
+            found = zip(view.names, voted(scene.boxes, logits), head.calibrated(logits, indices).sigmoid(), strict=True)
+            boxes = {name: _best_first(name, corners, scores) for name, corners, scores in found}
+            tops = {name: best[0] for name, best in boxes.items()}
+            points = {n: Point(n, b.score, (b.x_min + b.x_max) / 2, (b.y_min + b.y_max) / 2) for n, b in tops.items()}
+            answers.append(Answers(photo, boxes, points))
+    return as_new, as_trained
 
 
-def calibrate(head: RegionHead, photos: HeldOut) -> None:
-    """Fits a slope and an offset, so that a score is the chance that its box is right."""
-    head.calibration.copy_(torch.tensor([1.0, 0.0]))
-    fitted = [_logistic(_outcomes(held_out_answers(head, photos, as_new_names=new))) for new in (True, False)]
-    head.calibration.copy_(torch.stack(fitted))
+def _best_first(name: str, corners: Tensor, scores: Tensor) -> list[Box]:
+    apart, left = (pairwise_iou(corners, corners) <= SUPPRESS_IOU).fill_diagonal_(False).numpy(), scores.numpy()
+    boxes: list[Box] = []
+    while len(boxes) < _BOXES and left[best := int(left.argmax())] > (_LOW_SCORE if boxes else -1):
+        boxes.append(Box(name, float(left[best]), *corners[best].tolist()))
+        left = left * apart[best]
+    return boxes
 
 
-def choose_threshold(answers: Sequence[Answers]) -> float:
-    """The best F1 among thresholds that leave nearly all absent classes empty."""
+def calibrate(head: RegionHead, held_out: HeldOut) -> list[Answers]:
+    """Corrects the head's slopes and offsets, so that a score is the chance that its box is right.
+
+    Returns the answers with their new scores.
+    """
+    both = held_out_answers(head, held_out)
+    lines = torch.stack([_logistic(_outcomes(answers)) for answers in both])
+    head.calibration.mul_(lines[:, :1])[:, 1].add_(lines[:, 1])
+    for answer in both[1]:
+        for (name, boxes), index in zip(answer.boxes.items(), name_indices(head, list(answer.boxes)), strict=True):
+            slope, offset = lines[int(index >= 0)]
+            scores = (slope * torch.tensor([box.score for box in boxes]).logit(1e-6) + offset).sigmoid().tolist()
+            answer.boxes[name] = [dataclasses.replace(b, score=score) for b, score in zip(boxes, scores, strict=True)]
+    return both[1]
+
+
+def choose_threshold(answers: Sequence[Answers]) -> float | None:
+    """The best F1 among thresholds that leave nearly all absent classes empty. None from too few objects."""
     outcomes = _outcomes(answers)
     objects = sum(len(boxes) for answer in answers for boxes in answer.photo.boxes.values())
     absent = [boxes[0].score for a in answers for name, boxes in a.boxes.items() if boxes and name not in a.photo.boxes]
@@ -64,7 +77,7 @@ def choose_threshold(answers: Sequence[Answers]) -> float:
         quiet = sum(score < threshold for score in absent) >= _ABSENT_EMPTY * len(absent)
         return quiet, 2 * sum(kept) / max(len(kept) + objects, 1)
 
-    return max((step / 20 for step in range(2, 19)), key=merit) if objects >= _MIN_EXAMPLES else 0.3
+    return max((step / 20 for step in range(2, 19)), key=merit) if objects >= _MIN_EXAMPLES else None
 
 
 def _outcomes(answers: Sequence[Answers]) -> list[tuple[float, bool]]:

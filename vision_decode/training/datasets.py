@@ -1,39 +1,26 @@
-"""Labelled photos, read from COCO folders."""
+"""Labelled photos, from COCO and YOLO folders."""
 
-import json
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from vision_decode.errors import InvalidRequest
+from vision_decode.training.coco import read_coco
+from vision_decode.training.photos import Photo
+from vision_decode.training.yolo import NAME_FILES, Split, read_yolo
 
-Corners = tuple[float, float, float, float]  # x_min, y_min, x_max, y_max as fractions
-
-
-@dataclass
-class Photo:
-    path: Path
-    width: int
-    height: int
-    boxes: dict[str, list[Corners]] = field(default_factory=dict)  # by class name
-    absent: list[str] = field(default_factory=list)  # classes known not to be in it
-
-    @property
-    def held_out(self) -> bool:
-        """One photo in sixteen never trains, so that thresholds and designs can be chosen on it."""
-        return zlib.crc32(self.path.name.encode()) % 16 == 0
+_COCO = "annotations.json"
+_COCO_AMONG_IMAGES = "_annotations.coco.json"  # as Roboflow exports it
 
 
-def read_folders(folders: Sequence[Path]) -> list[Photo]:
-    """A folder with no `images/` adds labels to the photos of the same name in an earlier one."""
+def read_folders(folders: Sequence[Path], split: Split = "val") -> list[Photo]:
+    """A COCO folder with no `images/` adds labels to the photos of the same name in an earlier one."""
     photos: list[Photo] = []
     for folder in folders:
-        if (folder / "images").is_dir() or not photos:
-            photos += read_coco(folder)
+        if not photos or (folder / "images").is_dir() or not (folder / _COCO).exists():
+            photos += _read_folder(folder, split)
             continue
         known = {photo.path.name: photo for photo in photos}
-        for extra in read_coco(folder):
+        for extra in _read_folder(folder, split):
             if photo := known.get(extra.path.name):
                 new = {name: boxes for name, boxes in extra.boxes.items() if name not in (*photo.boxes, *photo.absent)}
                 photo.boxes.update(new)
@@ -42,31 +29,14 @@ def read_folders(folders: Sequence[Path]) -> list[Photo]:
     return photos
 
 
-def read_coco(folder: Path) -> list[Photo]:
-    """`annotations.json` beside `images/`. A class with no box in a photo counts as absent from it."""
-    file = folder / "annotations.json"
-    try:
-        coco = json.loads(file.read_bytes())
-        names = {category["id"]: category["name"] for category in coco["categories"]}
-        photos = {
-            image["id"]: Photo(folder / "images" / image["file_name"], image["width"], image["height"])
-            for image in coco["images"]
-        }
-        crowded = set()
-        for label in coco["annotations"]:
-            photo, name = photos[label["image_id"]], names[label["category_id"]]
-            x, y, width, height = map(float, label["bbox"])
-            if label.get("iscrowd"):
-                crowded.add((label["image_id"], name))
-            elif width > 0 and height > 0:
-                corners = (x / photo.width, y / photo.height, (x + width) / photo.width, (y + height) / photo.height)
-                photo.boxes.setdefault(name, []).append(corners)
-    except OSError as error:
-        raise InvalidRequest(f"cannot read {file}: {error.strerror}. A COCO folder holds it beside images/.") from None
-    except KeyError as error:
-        raise InvalidRequest(f"{file} is not a COCO detection file: it lacks the field or id {error}") from None
-    except (ValueError, TypeError, ZeroDivisionError) as error:
-        raise InvalidRequest(f"{file} is not a COCO detection file: {error}") from None
-    for key, photo in photos.items():
-        photo.absent = [name for name in names.values() if name not in photo.boxes and (key, name) not in crowded]
-    return list(photos.values())
+def _read_folder(folder: Path, split: Split) -> list[Photo]:
+    for name, images in ((_COCO, folder / "images"), (_COCO_AMONG_IMAGES, folder)):
+        if (folder / name).exists():
+            return read_coco(folder / name, images)
+    for name in NAME_FILES:
+        if (folder / name).exists():
+            return read_yolo(folder / name, split)
+    raise InvalidRequest(
+        f"cannot read labels from {folder}: a COCO folder has {_COCO} beside images/, "
+        "and a YOLO folder has data.yaml or classes.txt beside images/ and labels/"
+    )

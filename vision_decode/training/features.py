@@ -1,28 +1,33 @@
-"""The frozen model's evidence for each training photo, computed once and kept on disk.
+"""The frozen models' evidence for each training photo, computed once and kept on disk.
 
-One file holds one view of one photo. Its name covers the photo, its labels and the view, so a
-run that is stopped goes on where it was, and a changed photo is done again.
+SmolVLM sees a photo once. The contour tower, at a quarter of the cost, sees each view of it, and
+SmolVLM's evidence is resampled to match. A file's name covers the photo and its labels, so a run
+that is stopped goes on where it was, and a changed photo is done again.
 """
 
 import hashlib
 import json
+import os
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from vision_decode import images
 from vision_decode.models.smolvlm.backbone import MIN_LOG_ATTENTION, Backbone, ImageEvidence, PhraseEvidence
-from vision_decode.training.datasets import Corners, Photo
+from vision_decode.models.smolvlm.contours import ContourTower
+from vision_decode.training.observing import observe
+from vision_decode.training.photos import Corners, Photo
+from vision_decode.training.windows import Window
 
 _FORMAT = 1
 _ABSENT_PHRASES = 5
-_MIN_VISIBLE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,103 +37,80 @@ class View:
     names: list[str]  # of the phrases
     boxes: dict[str, list[Corners]]
 
+    def only(self, names: list[str]) -> "View":
+        kept = torch.tensor([self.names.index(name) for name in names], dtype=torch.long)
+        phrases = PhraseEvidence(*(tensor[kept] for tensor in vars(self.phrases).values()))
+        return View(self.image, phrases, names, {name: boxes for name, boxes in self.boxes.items() if name in names})
 
-def view_file(cache: Path, photo: Photo, view: int) -> Path:
-    key = repr((_FORMAT, photo.path.name, photo.path.stat().st_size, sorted(photo.boxes.items())))
-    return cache / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}-{view}.safetensors"
+
+Views = Callable[[Photo, int], View]
 
 
-@torch.inference_mode()
-def cache_view(backbone: Backbone, photo: Photo, image: Image.Image, view: int, file: Path) -> None:
-    """View 0 is the photo as it is. Later views are zoomed at random, and the odd ones mirrored."""
-    rng = random.Random(file.name)
-    boxes = photo.boxes
-    if view:
-        image, boxes = _augment(image, boxes, rng, mirror=view % 2 == 1)
-    names = [*boxes, *rng.sample(photo.absent, min(_ABSENT_PHRASES, len(photo.absent)))]
-    seen, asked = observe(backbone, image, names)
-    scale = seen.patches.abs().amax(1, keepdim=True).clamp(min=1e-6) / 127
-    tensors = {
-        "patches": (seen.patches / scale).round().to(torch.int8),
-        "patch_scale": scale,
-        "tokens": seen.tokens.half(),
-        "attention": (asked.attention * (255 / MIN_LOG_ATTENTION)).round().to(torch.uint8),
-        "hidden": asked.hidden.half().contiguous(),
-        "embedding": asked.embedding.half(),
-        "presence": asked.presence,
-    }
-    partial = file.with_suffix(".partial")
-    save_file({name: tensor.cpu() for name, tensor in tensors.items()}, partial, {"labels": json.dumps([names, boxes])})
+class FeatureCache:
+    def __init__(self, folder: Path, backbone: Backbone, contours: ContourTower) -> None:
+        self.folder, self.backbone, self.contours = folder, backbone, contours
+
+    @torch.no_grad()
+    def observed(self, photo: Photo) -> Path:
+        """The file of SmolVLM's evidence, for the photo's classes and a few that it lacks."""
+        key = repr((_FORMAT, photo.path.name, photo.path.stat().st_size, sorted(photo.boxes.items())))
+        file = self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}-0.safetensors"
+        if not file.exists():
+            absent = random.Random(file.name).sample(photo.absent, min(_ABSENT_PHRASES, len(photo.absent)))
+            names = [*photo.boxes, *absent]
+            seen, asked = observe(self.backbone, _open(photo), names)
+            tensors = {
+                "tokens": seen.tokens.half(),
+                "attention": (asked.attention * (255 / MIN_LOG_ATTENTION)).round().to(torch.uint8),
+                "hidden": asked.hidden.half().contiguous(),
+                "embedding": asked.embedding.half(),
+                "presence": asked.presence,
+            }
+            _save(tensors | _in_int8(seen.patches), file, {"labels": json.dumps([names, photo.boxes])})
+        return file
+
+    @torch.no_grad()
+    def contoured(self, photo: Photo, view: int) -> tuple[Path, Window]:
+        """View 0 is the photo as it is. Later views are zoomed at random, and the odd ones mirrored."""
+        file = self.folder / f"{self.observed(photo).stem}-{self.contours.identity[-8:]}-{view}.safetensors"
+        window = Window.at_random(random.Random(file.name), mirror=view % 2 == 1) if view else Window()
+        if not file.exists():
+            _save(_in_int8(self.contours(self.backbone.tower.pixels(window.image(_open(photo))))), file)
+        return file, window
+
+    def view(self, photo: Photo, view: int) -> View:
+        file, window = self.contoured(photo, view)
+        contours = load_file(file)
+        with safe_open(self.observed(photo), "pt") as stored:
+            get = stored.get_tensor
+            names, boxes = json.loads(stored.metadata()["labels"])
+            patches, tokens = get("patches"), get("tokens").float()
+            attention = get("attention") * (MIN_LOG_ATTENTION / 255)
+            if view:
+                cells, in_photo = window.nearest_cells(patches.shape[1])
+                patches = patches.index_select(1, cells).masked_fill_(~in_photo[:, None], 0)
+                moving = window.interpolation(tokens.shape[1])
+                tokens, weights = moving @ tokens, attention.exp() @ moving.T
+                attention = (weights / weights.sum(-1, keepdim=True).clamp(min=0.3)).log().clamp(min=MIN_LOG_ATTENTION)
+            image = ImageEvidence(patches * get("patch_scale"), tokens, contours["patches"] * contours["patch_scale"])
+            phrases = PhraseEvidence(
+                attention, get("hidden").float(), get("embedding").float(), get("presence").clone()
+            )
+        in_sight = {name: window.boxes(corners) for name, corners in boxes.items()}
+        # SmolVLM saw the whole photo, so its answer about an object that the window cut off would mislead.
+        return View(image, phrases, names, in_sight).only([name for name in names if in_sight.get(name, True)])
+
+
+def _open(photo: Photo) -> Image.Image:
+    return images.decode(images.read_source(photo.path)).rgb
+
+
+def _in_int8(patches: Tensor) -> dict[str, Tensor]:
+    scale = patches.abs().amax(1, keepdim=True).clamp(min=1e-6) / 127
+    return {"patches": (patches / scale).round().to(torch.int8), "patch_scale": scale}
+
+
+def _save(tensors: dict[str, Tensor], file: Path, metadata: dict[str, str] | None = None) -> None:
+    partial = file.with_suffix(f".{os.getpid()}.partial")  # two runs may share a cache
+    save_file(tensors, partial, metadata)
     partial.replace(file)
-
-
-def load_view(file: Path) -> View:
-    with safe_open(file, "pt") as stored:
-        get = stored.get_tensor
-        names, boxes = json.loads(stored.metadata()["labels"])
-        image = ImageEvidence(get("patches") * get("patch_scale"), get("tokens").float())
-        attention = get("attention") * (MIN_LOG_ATTENTION / 255)
-        phrases = PhraseEvidence(attention, get("hidden").float(), get("embedding").float(), get("presence").clone())
-    return View(image, phrases, names, boxes)
-
-
-def observe(backbone: Backbone, image: Image.Image, phrases: list[str]) -> tuple[ImageEvidence, PhraseEvidence]:
-    """What the engine computes for these phrases, with no KV cache: they share one masked pass."""
-    tower, decoder = backbone.tower, backbone.decoder
-    patches = [tower.embed(tower.pixels(image))]
-    for stage in range(tower.STAGES):
-        patches.append(tower.stage(stage, patches[-1]))
-
-    prefix: list[tuple[Tensor, Tensor]] = []
-
-    def attend_prefix(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        prefix.append((k, v))
-        return _attention(q, k, v, torch.ones(len(q), len(q), dtype=torch.bool).tril())
-
-    seen, image_keys = backbone.prefill_image(patches[1:], attend_prefix)
-
-    prompts = [backbone.prompts.phrase(phrase) for phrase in phrases]
-    shared = len(backbone.prompts.prefix)
-    lengths = torch.tensor([len(prompt.tokens) for prompt in prompts])
-    owner = torch.arange(len(prompts)).repeat_interleave(lengths)
-    starts = lengths.cumsum(0) - lengths
-    mask = F.pad((owner[:, None] == owner).tril(), (shared, 0), value=True)
-
-    def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return _attention(q, torch.cat([prefix[layer][0], k]), torch.cat([prefix[layer][1], v]), mask)
-
-    _, probed = decoder.run(
-        decoder.embed(torch.tensor([token for prompt in prompts for token in prompt.tokens])),
-        shared + torch.arange(len(owner)) - starts[owner],
-        attend,
-        (starts[:, None] + torch.tensor([prompt.probes for prompt in prompts])).flatten(),
-    )
-    assert probed is not None
-    words = [decoder.embed(torch.tensor(prompt.tokens[prompt.start : prompt.end])) for prompt in prompts]
-    return seen, backbone.phrase_evidence(probed.queries, probed.hidden, image_keys, words)
-
-
-def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
-    q, k, v = (x.transpose(0, 1)[None].float() for x in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)[0].transpose(0, 1).flatten(1)
-
-
-def _augment(
-    image: Image.Image, boxes: dict[str, list[Corners]], rng: random.Random, *, mirror: bool
-) -> tuple[Image.Image, dict[str, list[Corners]]]:
-    """A window on the photo, 0.6 to 1.3 times its size; what lies outside the photo is black."""
-    zoom, stretch = rng.uniform(0.6, 1.3), rng.uniform(0.88, 1.14)
-    width, height = round(image.width * zoom * stretch), round(image.height * zoom / stretch)
-    left, top = round(rng.random() * (image.width - width)), round(rng.random() * (image.height - height))
-    moved: dict[str, list[Corners]] = {}
-    for name, corners in boxes.items():
-        moved[name] = []
-        for x0, y0, x1, y1 in corners:
-            x0, x1 = ((x * image.width - left) / width for x in (x0, x1))
-            y0, y1 = ((y * image.height - top) / height for y in (y0, y1))
-            area = (x1 - x0) * (y1 - y0)
-            x0, y0, x1, y1 = (min(max(value, 0.0), 1.0) for value in (x0, y0, x1, y1))
-            if (x1 - x0) * (y1 - y0) >= _MIN_VISIBLE_SHARE * area:
-                moved[name].append((1 - x1, y0, 1 - x0, y1) if mirror else (x0, y0, x1, y1))
-    window = image.crop((left, top, left + width, top + height))
-    return window.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else window, moved

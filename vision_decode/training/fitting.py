@@ -4,81 +4,74 @@ import hashlib
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from vision_decode.models.smolvlm.head import HeadShape, RegionHead
-from vision_decode.models.smolvlm.prompts import canonical_phrase
-from vision_decode.training.datasets import Photo
-from vision_decode.training.features import View, load_view
+from vision_decode.device.precision import fastest_float
+from vision_decode.models.smolvlm.head import RegionHead
+from vision_decode.training.features import View, Views
+from vision_decode.training.heads import name_indices
 from vision_decode.training.losses import Example, losses
+from vision_decode.training.photos import Photo
 
 _BATCH = 6
-_MIN_PHOTOS_OF_A_NAME = 4
-_FEATURE_DROPOUT = 0.1
-_LEARNING_RATE = 2e-3
+_FEATURE_DROPOUT = 0.15
 
 Weights = dict[str, torch.Tensor]
 
 
-def new_head(photos: Sequence[Photo], files: Sequence[Path]) -> RegionHead:
-    """An untrained head, sized for the cached features and standardising them."""
-    torch.manual_seed(0)
-    counts = Counter(canonical_phrase(name) for photo in photos for name in photo.boxes)
-    names = tuple(sorted(name for name, count in counts.items() if count >= _MIN_PHOTOS_OF_A_NAME))
-    views = [load_view(file) for file in random.Random(0).sample(list(files), min(48, len(files)))]
-    patches = torch.cat([view.image.patches for view in views], dim=1)
-    tokens = torch.cat([view.image.tokens for view in views], dim=1)
-    _, maps, token_cells = views[0].phrases.attention.shape
-    grid = round(views[0].image.patches.shape[1] ** 0.5)
-    head = RegionHead(HeadShape(names, patches.shape[2], tokens.shape[2], maps, grid, round(token_cells**0.5)))
-    head.patch_mean.copy_(patches.mean(1, keepdim=True))
-    head.patch_scale.copy_(1 / patches.std(1, keepdim=True).clamp(min=1e-3))
-    head.token_mean.copy_(tokens.mean(1, keepdim=True))
-    return head
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    views: int
+    learning_rate: float = 2e-3
 
 
-def name_indices(head: RegionHead, phrases: Sequence[str]) -> torch.Tensor:
-    known = {name: index for index, name in enumerate(head.shape.names)}
-    return torch.tensor([known.get(canonical_phrase(phrase), -1) for phrase in phrases], dtype=torch.long)
+def view_in_epoch(photo_index: int, epoch: int, view_count: int) -> int:
+    return (photo_index + epoch) % view_count
+
+
+def epoch_order(photo_count: int, epoch: int) -> list[int]:
+    return random.Random(epoch).sample(range(photo_count), photo_count)
 
 
 def fit(
-    head: RegionHead,
-    photos: Sequence[tuple[Photo, list[Path]]],
-    *,
-    epochs: int,
-    cache: Path,
-    dtype: torch.dtype,
+    head: RegionHead, photos: Sequence[Photo], views: Views, schedule: Schedule, checkpoints: Path
 ) -> list[Weights]:
     """The weights after each epoch. An epoch shows each photo once, in the next of its views.
 
     A stopped run goes on from its last epoch.
     """
-    optimisers = _optimisers(head)
-    settings = repr((head.shape, epochs, [[file.name for file in files] for _, files in photos]))
-    checkpoint = cache / f"run-{hashlib.sha256(settings.encode()).hexdigest()[:16]}.pt"
+    optimisers, dtype = _optimisers(head), fastest_float(torch.device("cpu"))
+    settings = hashlib.sha256(repr((head.shape, schedule, [(p.path.name, p.boxes) for p in photos])).encode())
+    settings.update(head.scorer_in.weight.detach().numpy().tobytes())  # tells one starting head from another
+    checkpoint = checkpoints / f"run-{settings.hexdigest()[:16]}.pt"
     history: list[Weights] = []
     if checkpoint.exists():
         history, states = torch.load(checkpoint)
         head.load_state_dict(history[-1])
         for optimiser, state in zip(optimisers, states, strict=True):
             optimiser.load_state_dict(state)
-    example_of = _examples(head, [photo for photo, _ in photos])
-    steps = -(-len(photos) // _BATCH)
+    example_of = _examples(head, photos)
+    steps, epochs = -(-len(photos) // _BATCH), schedule.epochs
     for epoch in range(len(history), epochs):
         torch.manual_seed(epoch)
-        order = random.Random(epoch).sample(range(len(photos)), len(photos))
+        order = epoch_order(len(photos), epoch)
         totals: Counter[str] = Counter()
         head.train()
         progress = tqdm(range(steps), f"epoch {epoch + 1}/{epochs}", unit="step", mininterval=2)
         for step in progress:
             share = (epoch * steps + step + 1) / (epochs * steps + 1)
-            batch = [(index, *photos[index]) for index in order[step * _BATCH : (step + 1) * _BATCH]]
-            examples = [example_of(photo, load_view(files[(i + epoch) % len(files)])) for i, photo, files in batch]
-            totals.update(_step(head, examples, optimisers, min(share / 0.02, 1, (1 - share) / 0.7), dtype))
+            batch = [
+                (photos[i], view_in_epoch(i, epoch, schedule.views)) for i in order[step * _BATCH : (step + 1) * _BATCH]
+            ]
+            seen = [(photo, views(photo, view)) for photo, view in batch]
+            if examples := [example_of(photo, view) for photo, view in seen if view.names]:
+                rate = schedule.learning_rate * min(share / 0.02, 1, (1 - share) / 0.7)
+                totals.update(_step(head, examples, optimisers, rate, dtype))
             progress.set_postfix({name: total / (step + 1) for name, total in totals.items()}, refresh=False)
         history.append({name: value.clone() for name, value in head.state_dict().items()})
         partial = checkpoint.with_suffix(".partial")
@@ -117,19 +110,21 @@ def _optimisers(head: RegionHead) -> list[torch.optim.Optimizer]:
 def _step(
     head: RegionHead, examples: list[Example], optimisers: list[torch.optim.Optimizer], rate: float, dtype: torch.dtype
 ) -> dict[str, float]:
-    patches = torch.empty(len(examples), *examples[0].view.image.patches.shape, dtype=dtype)
-    for target, example in zip(patches, examples, strict=True):
-        scale = torch.nn.functional.dropout(head.patch_scale, _FEATURE_DROPOUT)
-        target.copy_(torch.addcmul(-head.patch_mean * scale, example.view.image.patches, scale))
+    inputs = [head.inputs(example.view.image) for example in examples]
+    maps = [torch.empty(len(examples), *x.shape, dtype=dtype) for x, _, _ in inputs[0]]
+    for index, parts_of_image in enumerate(inputs):
+        for batch, (x, mean, scale) in zip(maps, parts_of_image, strict=True):
+            scale = torch.nn.functional.dropout(scale, _FEATURE_DROPOUT)
+            batch[index] = torch.addcmul(-mean * scale, x, scale)
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
-        proposals = head.propose(patches)
+        proposals = head.propose(maps)
         parts = [losses(head, *pair) for pair in zip(proposals, examples, strict=True)]
     means = {name: torch.stack([part[name] for part in parts]).mean() for name in parts[0]}
     torch.stack(list(means.values())).sum().backward()
     torch.nn.utils.clip_grad_norm_(head.parameters(), 5.0)
     for optimiser in optimisers:
         for group in optimiser.param_groups:
-            group["lr"] = _LEARNING_RATE * rate
+            group["lr"] = rate
         optimiser.step()
     head.zero_grad()
     return {name: value.item() for name, value in means.items()}

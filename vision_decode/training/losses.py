@@ -6,14 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vision_decode.models.smolvlm.head import Proposals, RegionHead
-from vision_decode.models.smolvlm.search import pairwise_iou
+from vision_decode.models.smolvlm.boxes import pairwise_iou
+from vision_decode.models.smolvlm.head import Proposals, RegionHead, Scene
 from vision_decode.training.features import View
 
 _CELLS_PER_OBJECT = 6
 # How often a trained name is scored as if it were new, which is what teaches the head other phrases.
 _NAME_DROPOUT = 0.3
-_CANDIDATES = 256
+_CANDIDATES_PER_OBJECT = 8
+_NEAR_IOU = 0.3
+# A name that a photo's labels could not have used may be right all the same: a chair may be an armchair.
+_UNLISTED_NAME_DISCOUNT = 2.5
 
 
 @dataclass(frozen=True)
@@ -29,40 +32,61 @@ def losses(head: RegionHead, proposals: Proposals, example: Example) -> dict[str
     labelled = [(index, box) for index, name in enumerate(view.names) for box in view.boxes.get(name, [])]
     owners = torch.tensor([index for index, _ in labelled], dtype=torch.long)
     truth = torch.tensor([box for _, box in labelled]).view(-1, 4).clamp(0, 1)
+    weights = example.weights[owners]
+    # Between a count for the photo and one for the batch, so that crowded photos neither rule nor vanish.
+    scale = 1 / (8 * max(_CELLS_PER_OBJECT * float(weights.sum()), 4.0)) ** 0.5 / 2
+    scene = head.select(proposals, view.image.tokens)
+    parts = _proposal_losses(head, proposals, truth, weights) | _candidate_losses(head, scene, example, truth, owners)
+    return {name: scale * value for name, value in parts.items()}
+
+
+def _proposal_losses(head: RegionHead, proposals: Proposals, truth: Tensor, weights: Tensor) -> dict[str, Tensor]:
     ious = pairwise_iou(truth, proposals.boxes.detach().clamp(0, 1))  # [objects, cells]
     centrality, likelihood = _centrality(head.anchors, truth), proposals.objectness.detach().sigmoid()
     cells, objects = _assign(centrality * (ious + 0.02) ** 2 * likelihood**0.25, ious, _CELLS_PER_OBJECT)
     # Cells that may come to rank high need good boxes too, so more of them learn the box than the score.
     near_cells, near_objects = _assign(centrality * likelihood**0.5, ious, 3 * _CELLS_PER_OBJECT)
-    quality = ious[objects, cells]
-    weights = example.weights[owners[objects]]
-    # Between a count for the photo and one for the batch, so that crowded photos neither rule nor vanish.
-    scale = 1 / (8 * max(float(weights.sum()), 4.0)) ** 0.5 / 2
+    wanted = torch.zeros_like(proposals.objectness).index_put_((cells,), ious[objects, cells])
+    return {
+        "box": 1.2 * (_box_loss(proposals.boxes[cells], truth[objects]) * weights[objects]).sum(),
+        "near": 0.3 * _box_loss(proposals.boxes[near_cells], truth[near_objects]).sum(),
+        "object": _quality_focal(proposals.objectness, wanted).sum(),
+    }
 
-    wanted = torch.zeros_like(proposals.objectness).index_put_((cells,), quality)
-    ranking = proposals.objectness.detach().index_fill(0, cells, torch.inf)
-    chosen = ranking.topk(min(max(_CANDIDATES, len(cells)), len(ranking))).indices
-    scene = head.select(proposals, view.image.tokens, chosen)
+
+def _candidate_losses(
+    head: RegionHead, scene: Scene, example: Example, truth: Tensor, owners: Tensor
+) -> dict[str, Tensor]:
+    assert scene.refined
+    ious = pairwise_iou(truth, scene.boxes)  # [objects, candidates]
+    best, nearest = F.pad(ious, (0, 0, 0, 1)).max(0)
+    near = (best > _NEAR_IOU).nonzero()[:, 0]
+    overlap, objects = best[near], nearest[near]
+    # A large object draws many candidates, and counts no more for that.
+    share = (_CANDIDATES_PER_OBJECT / objects.bincount()[objects]).clamp(max=1)
+    weights = share * example.weights[owners[objects]]
 
     names = example.names.masked_fill(torch.rand(len(example.names)) < _NAME_DROPOUT, -1)
-    fit = torch.zeros(len(names), len(chosen))
-    fit.scatter_reduce_(0, owners[:, None].expand(-1, len(chosen)), ious[:, chosen], "amax")
-    # A cell is right for every phrase with a box there: a chair may be an armchair too.
-    target = fit * ((wanted[chosen] > 0) & (fit >= 0.8 * wanted[chosen]))
-    phrase = _quality_focal(head.score(scene, view.phrases, names), target).sum(1) @ example.weights
+    fit = torch.zeros(len(names), len(best)).scatter_reduce_(0, owners[:, None].expand_as(ious), ious, "amax")
+    shares = torch.where(fit > _NEAR_IOU, torch.ones_like(best).index_put_((near,), share), 1.0)
+    phrase = _quality_focal(head.score(scene, example.view.phrases, names), fit * _is_right(fit)) * shares
 
-    place = torch.zeros_like(ranking, dtype=torch.long).index_put_((chosen,), torch.arange(len(chosen)))
     label = example.names[owners[objects]]
-    beliefs = scene.name_logits[place[cells]].masked_fill(~example.rivals, -1e4).log_softmax(-1)
+    beliefs = (scene.name_logits[near] - _UNLISTED_NAME_DISCOUNT * ~example.rivals).log_softmax(-1)
     smoothed = 0.92 * beliefs.gather(1, label.clamp(min=0)[:, None])[:, 0]
     smoothed = smoothed + 0.08 * (beliefs * example.rivals).sum(1) / example.rivals.sum().clamp(min=1)
+    judged = F.binary_cross_entropy_with_logits(scene.refined.fit[near], overlap, reduction="none")
     return {
-        "box": 1.5 * scale * (_box_loss(proposals.boxes[cells], truth[objects]) * weights).sum(),
-        "near": 0.4 * scale * _box_loss(proposals.boxes[near_cells], truth[near_objects]).sum(),
-        "object": scale * _quality_focal(proposals.objectness, wanted).sum(),
-        "phrase": 1.5 * scale * phrase,
-        "name": -0.6 * scale * (smoothed * weights * (quality + 0.2) * (label >= 0)).sum(),
+        "refined": 1.5 * (_box_loss(scene.refined.boxes[near], truth[objects]) * weights * overlap).sum(),
+        "fit": (judged * share).sum(),
+        "phrase": 1.5 * (phrase.sum(1) * example.weights).sum(),
+        "name": -0.6 * (smoothed * weights * _is_right(overlap) * (label >= 0)).sum(),
     }
+
+
+def _is_right(ious: Tensor) -> Tensor:
+    """A soft step at the overlap that makes a box count."""
+    return ((ious - 0.4) / 0.2).clamp(0, 1)
 
 
 def _centrality(anchors: Tensor, truth: Tensor) -> Tensor:

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from vision_decode.results import Box, Point
-from vision_decode.training.datasets import Corners, Photo
+from vision_decode.training.photos import Corners, Photo
 
 RIGHT_IOU = 0.5
 _SMALL_AREA = 32**2  # pixels, as COCO has it
@@ -33,11 +34,16 @@ def centre_baseline(photo: Photo, asked: Iterable[str]) -> Answers:
     return Answers(photo, boxes, {name: Point(name, 1.0, 0.5, 0.5) for name in photo.boxes})
 
 
+def overlaps(found: Sequence[Corners], truth: Sequence[Corners]) -> NDArray[np.float64]:
+    """IoU [found, truth]. Neither may be empty."""
+    return np.asarray(mask.iou([_xywh(box) for box in found], [_xywh(box) for box in truth], [0] * len(truth)))
+
+
 def matches(found: Sequence[Box], truth: Sequence[Corners]) -> list[int]:
     """For each box, best first, the true box that it claims, or -1."""
     if not found or not truth:
         return [-1] * len(found)
-    ious = mask.iou([_xywh(box.corners) for box in found], [_xywh(box) for box in truth], [0] * len(truth))
+    ious = overlaps([box.corners for box in found], truth)
     claimed = []
     for row in ious:
         best = int(row.argmax())
@@ -74,6 +80,20 @@ def measure(answers: Sequence[Answers], threshold: float) -> dict[str, float | N
 
 def average_precision(answers: Sequence[Answers], *, held_only: bool) -> dict[str, float | None]:
     """With `held_only`, answers about classes that a photo does not hold are left out."""
+    _, precision = _precision(answers, held_only)
+    sizes = {f"ap50_{size}": precision[0, ..., index] for index, size in enumerate(("small", "medium", "large"), 1)}
+    parts = {"ap50": precision[0, ..., 0], "ap": precision[..., 0], **sizes}
+    return {name: _percent(values[values >= 0].tolist()) for name, values in parts.items()}
+
+
+def precision_curves(answers: Sequence[Answers]) -> dict[str, NDArray[np.float64]]:
+    """Each class's precision at even steps of recall, whose mean is its AP50."""
+    names, precision = _precision(answers, held_only=True)
+    return dict(zip(names, precision[0, ..., 0].T, strict=True))
+
+
+def _precision(answers: Sequence[Answers], held_only: bool) -> tuple[list[str], NDArray[np.float64]]:
+    """The classes, and precision by [IoU threshold, recall, class, size]."""
     names = {name: index for index, name in enumerate(sorted({n for a in answers for n in a.photo.boxes}))}
 
     def dataset(labels: list[tuple[int, str, Corners, float]]) -> COCO:
@@ -111,10 +131,7 @@ def average_precision(answers: Sequence[Answers], *, held_only: bool) -> dict[st
         evaluation = COCOeval(dataset(truth), dataset(found), "bbox")
         evaluation.evaluate()
         evaluation.accumulate()
-    precision = evaluation.eval["precision"][..., -1]  # [IoU threshold, recall, class, size]
-    sizes = {f"ap50_{size}": precision[0, ..., index] for index, size in enumerate(("small", "medium", "large"), 1)}
-    parts = {"ap50": precision[0, ..., 0], "ap": precision[..., 0], **sizes}
-    return {name: _percent(values[values >= 0].tolist()) for name, values in parts.items()}
+    return list(names), evaluation.eval["precision"][..., -1]
 
 
 def _calibration_error(scored: list[tuple[float, bool]]) -> float | None:

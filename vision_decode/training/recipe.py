@@ -1,80 +1,120 @@
 """From labelled folders to a head file: cache features, fit, calibrate."""
 
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from vision_decode import images
-from vision_decode.device.precision import choose_placement, fastest_float
+from vision_decode.device.precision import choose_placement
 from vision_decode.errors import InvalidRequest
 from vision_decode.models.loading import locate_model
 from vision_decode.models.smolvlm.backbone import Backbone
+from vision_decode.models.smolvlm.contours import ContourTower
 from vision_decode.models.smolvlm.head import RegionHead
-from vision_decode.models.smolvlm.head_file import TrainedHead, save_head
+from vision_decode.models.smolvlm.head_file import TrainedHead, check_contours, find_head, save_head
 from vision_decode.training.calibration import HeldOut, calibrate, choose_threshold, held_out_answers
-from vision_decode.training.datasets import Photo, read_folders
-from vision_decode.training.features import cache_view, view_file
-from vision_decode.training.fitting import Weights, fit, new_head
+from vision_decode.training.datasets import read_folders
+from vision_decode.training.features import FeatureCache, Views
+from vision_decode.training.fitting import Schedule, Weights, fit
+from vision_decode.training.heads import extended_head, new_head
 from vision_decode.training.metrics import average_precision, measure
+from vision_decode.training.photos import Photo
 
-_EPOCHS_IN_A_MEAN = 4
+_EPOCHS = 8
+_MAX_EPOCHS = 30
+_TUNING_PHOTOS_SHOWN = 500  # a small folder gets more epochs
+_TUNING_RATE = 5e-4
+_PHOTOS_TO_CHOOSE_ON = 30  # fewer held-out photos cannot tell two epochs apart
 
 
-def train(
-    folders: Sequence[Path], out: Path, *, model: str, dtype: str, cache: Path, views: int, epochs: int
-) -> dict[str, float | None]:
+@dataclass(frozen=True)
+class Settings:
+    cache: Path
+    model: str = "smolvlm-256m"
+    dtype: str = "auto"
+    head: Path | None = None  # to start from, in place of the model's own
+    from_scratch: bool = False
+    views: int = 3
+    epochs: int | None = None
+
+
+def train(folders: Sequence[Path], out: Path, settings: Settings) -> dict[str, float | None]:
     """Returns the default threshold, and the figures on the held-out photos."""
-    photos = [photo for photo in read_folders(folders) if photo.boxes or photo.absent]
-    training = [photo for photo in photos if not photo.held_out]
-    if not any(photo.boxes for photo in training):
+    photos = [photo for photo in read_folders(folders, "train") if photo.boxes or photo.absent]
+    if not any(photo.boxes for photo in photos if not photo.held_out):
         raise InvalidRequest(f"{', '.join(map(str, folders))}: there are no labelled boxes to train on")
-    cpu = torch.device("cpu")
-    backbone = Backbone(locate_model(model), choose_placement(cpu, dtype))
-    identity = backbone.identity
-    cache /= identity[-16:]
-    for folder in (cache, out.parent):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InvalidRequest(f"cannot make the folder {folder}: {error.strerror}") from None
-    files = {
-        photo.path: _cache_photo(backbone, photo, views, cache) for photo in tqdm(photos, "features", unit="photo")
-    }
-    del backbone
-
-    held_out = [(photo, files[photo.path][0]) for photo in photos if photo.held_out]
-    head = new_head(training, [files[photo.path][0] for photo in training])
-    examples = [(photo, files[photo.path]) for photo in training]
-    _load_best_mean(head, fit(head, examples, epochs=epochs, cache=cache, dtype=fastest_float(cpu)), held_out)
-    calibrate(head, held_out)
-    answers = held_out_answers(head, held_out)
-    threshold = choose_threshold(answers)
-    save_head(TrainedHead(head, identity, threshold), out)
-    return {"threshold": threshold, **measure(answers, threshold)}
+    _make(out.parent)
+    features, start = open_features(settings)
+    for photo in tqdm(photos, "features", unit="photo"):
+        features.observed(photo)
+    trained, figures = fit_and_calibrate(photos, features, features.view, start, settings)
+    save_head(trained, out)
+    return figures
 
 
-def _load_best_mean(head: RegionHead, history: list[Weights], held_out: HeldOut) -> None:
-    """The mean of a few epochs' weights beats each of them, and late epochs may have learned the photos by heart."""
+def open_features(settings: Settings) -> tuple[FeatureCache, TrainedHead | None]:
+    """Also the head to start from. A model that has none of the present format starts from nothing."""
+    source, placement = locate_model(settings.model), choose_placement(torch.device("cpu"), settings.dtype)
+    backbone = Backbone(source, placement)
+    contours = ContourTower(source, backbone.tower, placement)
+    start = None if settings.from_scratch else find_head(source, settings.head, backbone.identity)
+    if start and not start.head.shape.contour_width:
+        if settings.head:
+            raise InvalidRequest(f"{settings.head} has head format 1, which serves but cannot be tuned; omit --head")
+        start = None
+    if start:
+        check_contours(start, contours.identity)
+    return FeatureCache(_make(settings.cache / backbone.identity[-16:]), backbone, contours), start
 
-    def load(end: int) -> None:
-        run = history[max(end - _EPOCHS_IN_A_MEAN, 0) : end]
+
+def fit_and_calibrate(
+    photos: Sequence[Photo], features: FeatureCache, views: Views, start: TrainedHead | None, settings: Settings
+) -> tuple[TrainedHead, dict[str, float | None]]:
+    training, held_out = ([photo for photo in photos if photo.held_out == held] for held in (False, True))
+    if start:
+        epochs = min(max(_EPOCHS, math.ceil(_TUNING_PHOTOS_SHOWN / len(training))), _MAX_EPOCHS)
+        head, schedule = (
+            extended_head(start.head, training),
+            Schedule(settings.epochs or epochs, settings.views, _TUNING_RATE),
+        )
+    else:
+        head, schedule = new_head(training, views), Schedule(settings.epochs or _EPOCHS, settings.views)
+
+    def unseen() -> HeldOut:
+        return ((photo, views(photo, 0)) for photo in held_out)
+
+    history = fit(head, training, views, schedule, features.folder)
+    if len(held_out) >= _PHOTOS_TO_CHOOSE_ON:
+        _load_best_mean(head, history, unseen)
+    answers = calibrate(head, unseen())
+    threshold = choose_threshold(answers) or (start.threshold if start else 0.3)
+    trained = TrainedHead(head, features.backbone.identity, threshold, features.contours.identity)
+    return trained, {"photos": len(held_out), "threshold": threshold, **measure(answers, threshold)}
+
+
+def _load_best_mean(head: RegionHead, history: list[Weights], unseen: Callable[[], HeldOut]) -> None:
+    """Late epochs may have learned the photos by heart, which a mean with earlier ones undoes."""
+
+    def load(count: int) -> None:
+        run = history[-count:]
         head.load_state_dict({name: torch.stack([weights[name] for weights in run]).mean(0) for name in run[0]})
 
-    def merit(end: int) -> tuple[float, int]:
-        load(end)
-        ap50 = average_precision(held_out_answers(head, held_out), held_only=True)["ap50"] or 0.0
-        print(f"up to epoch {end}: AP50 {ap50:.1f} on {len(held_out)} held-out photos", file=sys.stderr)
-        return ap50, end
+    def merit(count: int) -> float:
+        load(count)
+        ap50 = average_precision(held_out_answers(head, unseen())[1], held_only=True)["ap50"] or 0.0
+        print(f"the mean of the last {count} epochs: AP50 {ap50:.1f} on the held-out photos", file=sys.stderr)
+        return ap50
 
-    load(max(range(1, len(history) + 1), key=merit))
+    load(max({math.ceil(len(history) * share) for share in (0.001, 0.35, 0.7)}, key=merit))
 
 
-def _cache_photo(backbone: Backbone, photo: Photo, views: int, cache: Path) -> list[Path]:
-    files = [view_file(cache, photo, view) for view in range(1 if photo.held_out else views)]
-    for view, file in enumerate(files):
-        if not file.exists():
-            cache_view(backbone, photo, images.decode(images.read_source(photo.path)).rgb, view, file)
-    return files
+def _make(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidRequest(f"cannot make the folder {folder}: {error.strerror}") from None
+    return folder

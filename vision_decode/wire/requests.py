@@ -91,7 +91,7 @@ def read_frame(message: pb.FramesRequest) -> Frame:
 
 
 def _write_locate(task: Locate) -> pb.DetectRequest | pb.PointRequest:
-    fields = {name: getattr(task, name) for name in ("phrases", "max_objects", "threshold", "distinct")}
+    fields = {name: getattr(task, name) for name in ("phrases", "max_objects", "threshold", "distinct", "tiles")}
     fields["roi"] = task.roi and _write_roi(task.roi)
     if not task.sized:
         return pb.PointRequest(**fields)
@@ -103,7 +103,7 @@ def _write_locate(task: Locate) -> pb.DetectRequest | pb.PointRequest:
 
 def _read_locate(message: pb.DetectRequest | pb.PointRequest) -> Locate:
     sized = isinstance(message, pb.DetectRequest)
-    options = _given(message, "max_objects", "threshold", "distinct")
+    options = _given(message, "max_objects", "threshold", "distinct", "tiles")
     if sized:
         options |= {name: (size.width, size.height) for name, size in _given(message, "min_size", "max_size").items()}
     return Locate(tuple(message.phrases), sized, roi=_read_roi(message.roi), **options)

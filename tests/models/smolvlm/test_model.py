@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 
 import numpy as np
@@ -10,10 +11,9 @@ from tests.fakes.hash_model import picture
 from vision_decode import Engine, InvalidRequest
 from vision_decode.models.loading import SHORT_NAMES
 from vision_decode.models.smolvlm.head_file import FILE_NAME
-from vision_decode.models.smolvlm.prompts import canonical_phrase, trained_name
 from vision_decode.models.smolvlm.search import voted
 from vision_decode.requests import Locate, Query, Request, Sampling
-from vision_decode.training.features import observe
+from vision_decode.training.observing import observe
 
 DEFAULT = SHORT_NAMES["smolvlm-256m"]
 
@@ -100,7 +100,8 @@ def test_the_engine_returns_the_box_that_training_scores_highest(tiny):
     head, names = tiny._model._head, torch.tensor([-1, 1])
     with torch.inference_mode():
         image, phrases = observe(tiny._model.backbone, picture(4), ["red cup", "dog"])
-        scene = head.scene(image)
+        contours = tiny._model.contours(tiny._model.pixels(picture(4)))
+        scene = head.scene(dataclasses.replace(image, contours=contours))
         logits = head.score(scene, phrases, names)
         scores, best = logits.sigmoid().max(1)
     found = tiny.detect(picture(4), ["red cup", "dog"], max_objects=1, threshold=0).objects
@@ -136,15 +137,6 @@ def test_other_dtypes_see_what_float32_sees(tiny, tiny_model, dtype):
         found = engine.detect(picture(7), "cat", max_objects=5, threshold=0).objects
     best = tiny.detect(picture(7), "cat", max_objects=1, threshold=0).objects[0]
     assert any(box.corners == pytest.approx(best.corners, abs=0.03) for box in found)
-
-
-@pytest.mark.parametrize(
-    ("phrase", "name"),
-    [("Dog", "dog"), ("a dog", "dog"), ("the dogs.", "dog"), ("knives", "knife"), ("buses", "bus"), ("hot dog", None)],
-)
-def test_forms_of_a_trained_name_are_that_name(phrase, name):
-    assert trained_name(phrase, {"dog", "knife", "bus"}) == name
-    assert canonical_phrase("?") == "?"
 
 
 def test_other_weights_answer_questions_but_do_not_borrow_the_packaged_head(tiny_model, tmp_path):

@@ -50,6 +50,8 @@ def load(source: str | Path, placement: Placement, options: ModelOptions) -> "Mo
 def check_options(options: ModelOptions) -> None:
     if options.head is not None:
         raise InvalidRequest("head is an option of SmolVLM; Moondream 2 has region heads of its own")
+    if options.input_size is not None:
+        raise InvalidRequest("input_size is an option of SmolVLM; for Moondream 2 lower max_crops")
     crops: object = options.max_crops
     if crops is not None and (isinstance(crops, bool) or not isinstance(crops, numbers.Integral) or int(crops) < 1):
         raise InvalidRequest(f"max_crops is {crops!r}; it must be a whole number of at least 1")

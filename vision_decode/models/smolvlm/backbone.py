@@ -1,23 +1,20 @@
 """The frozen SmolVLM, and what the region head reads from it. Serving and training share this code."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
-from vision_decode.errors import InvalidRequest
 from vision_decode.kv.attention import Attend
-from vision_decode.models.checkpoints import fetch
+from vision_decode.models.checkpoints import fetch, fingerprint, reading_checkpoint
 from vision_decode.models.smolvlm.decoder import Decoder
 from vision_decode.models.smolvlm.prompts import Prompts
-from vision_decode.models.smolvlm.vision import VisionTower
+from vision_decode.models.smolvlm.vision import VisionTower, regridded
 
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "chat_template.json")
 
@@ -28,6 +25,7 @@ MIN_LOG_ATTENTION = -12.0
 class ImageEvidence:
     patches: Tensor  # [3, 1024, 768] the tower at three depths
     tokens: Tensor  # [3, 64, 576] the image tokens at three depths of the decoder
+    contours: Tensor | None = None  # [3, 1024, 384] the contour tower at three depths, for a head that reads it
 
 
 @dataclass(frozen=True)
@@ -39,25 +37,18 @@ class PhraseEvidence:
 
 
 class Backbone:
-    def __init__(self, source: str | Path, placement: Placement) -> None:
+    def __init__(self, source: str | Path, placement: Placement, input_size: int | None = None) -> None:
         """`source` is a hub id or a folder."""
         folder = source if isinstance(source, Path) else fetch(source, _FILES)
         from transformers import AutoConfig, AutoTokenizer
 
-        try:
+        with reading_checkpoint(source, "SmolVLM"):
             self.config = AutoConfig.from_pretrained(folder)
             weights = load_file(folder / "model.safetensors")
-            self.tower = VisionTower(weights, self.config, placement)
+            self.tower = VisionTower(weights, self.config, placement, input_size)
             self.decoder = Decoder(weights, self.config, placement)
             self.prompts = Prompts(AutoTokenizer.from_pretrained(folder), self.tower.token_count)
-        except KeyError as error:
-            raise InvalidRequest(f"{source} is not a whole SmolVLM checkpoint: it lacks {error}") from error
-        except (OSError, ValueError, SafetensorError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InvalidRequest(f"cannot load the model {source}: {cause}") from error
-        # The connector changes with any training of the model, and is small enough to hash at each start.
-        connector = weights["model.connector.modality_projection.proj.weight"][:16].bfloat16().view(torch.int16)
-        self.identity = "sha256:" + hashlib.sha256(connector.numpy().tobytes()).hexdigest()
+        self.identity = fingerprint(weights["model.connector.modality_projection.proj.weight"])
         yes, no = placement.exact(weights["lm_head.weight"][[self.prompts.encode(word)[0] for word in (" Yes", " No")]])
         self._yes_less_no = yes - no
         self._prefix = self.decoder.embed(torch.tensor(self.prompts.prefix, device=placement.device))
@@ -68,11 +59,11 @@ class Backbone:
     def prefill_image(self, patches: Sequence[Tensor], attend: Attend) -> tuple[ImageEvidence, Tensor]:
         """Runs the shared prefix. Also returns the image tokens' keys, [layers, 64, kv heads, head]."""
         span = slice(self.prompts.image_start, self.prompts.image_start + self.tower.token_count)
-        embedded = self._prefix.clone()
+        embedded, patches = self._prefix.clone(), [regridded(cells, self.tower.grid) for cells in patches]
         embedded[span] = self.tower.tokens(patches[-1])
         _, probed = self.decoder.run(embedded, self._positions, attend, self._positions[span])
         assert probed is not None
-        return ImageEvidence(_unit(torch.stack(list(patches))), self._at_depths(probed.hidden)), probed.keys
+        return ImageEvidence(_unit(torch.stack(patches)), self._at_depths(probed.hidden)), probed.keys
 
     def phrase_evidence(
         self, queries: Tensor, hidden: Tensor, image_keys: Tensor, words: Sequence[Tensor]

@@ -3,6 +3,8 @@
 `scene` runs once an image and proposes boxes of no class. `score` runs once a phrase and rates
 each of them, from where the decoder attended, from likeness to what it attended to, and, for a
 name that the head was trained on, from a vector learned for that name.
+
+A head of file format 1 has no contour tower and no second look.
 """
 
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_decode.models.smolvlm.backbone import ImageEvidence, PhraseEvidence
+from vision_decode.models.smolvlm.boxes import cell_weights, scaled
+from vision_decode.models.smolvlm.second_look import BoxRefiner, Refined, Rescorer
 
 _DEPTHS = 3
 _ATTENTION_CHANNELS = 16
@@ -31,8 +35,9 @@ class HeadShape:
     attention_maps: int = 540
     grid: int = 32
     token_grid: int = 8
-    width: int = 192
-    candidates: int = 400
+    width: int = 160
+    candidates: int = 300
+    contour_width: int = 0  # 0 in format 1
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Proposals:
     objectness: Tensor  # [cells]
     features: Tensor  # [cells, width]
     content: Tensor  # [fine cells, width] the tower's features, less mixed with their neighbours'
+    appearance: Tensor  # [fine cells, any width] the last of the inputs
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Scene:
     name_logits: Tensor  # [candidates, names]
     likeness: Tensor  # [prototypes, fine cells, likeness width]
     tokens: Tensor  # [depths, token cells, text width]
+    refined: Refined | None
 
 
 class _Block(nn.Module):
@@ -90,6 +97,9 @@ class _Block(nn.Module):
 class RegionHead(nn.Module):
     patch_mean: Tensor
     patch_scale: Tensor
+    contour_mean: Tensor
+    contour_scale: Tensor
+    name_photos: Tensor
     token_mean: Tensor
     calibration: Tensor
     anchors: Tensor
@@ -108,7 +118,16 @@ class RegionHead(nn.Module):
         self.register_buffer("anchors", anchors, persistent=False)
         self.register_buffer("anchor_cells", cells[:, 1] * shape.grid + cells[:, 0], persistent=False)
 
-        self.read = nn.ModuleList(nn.Linear(shape.patch_width, width) for _ in range(_DEPTHS))
+        inputs = [shape.patch_width] * _DEPTHS
+        self.refiner = self.rescorer = None
+        if shape.contour_width:
+            inputs = inputs[1:] + [shape.contour_width] * _DEPTHS
+            self.register_buffer("contour_mean", torch.zeros(_DEPTHS, 1, shape.contour_width))
+            self.register_buffer("contour_scale", torch.ones(_DEPTHS, 1, shape.contour_width))
+            self.register_buffer("name_photos", torch.zeros(len(shape.names)))  # how many taught each name
+            self.read_appearance = nn.Linear(shape.contour_width, width)
+            self.refiner, self.rescorer = BoxRefiner(width, shape.grid), Rescorer(_SCORER_WIDTH)
+        self.read = nn.ModuleList(nn.Linear(size, width) for size in inputs)
         self.read_content = nn.Linear(shape.patch_width, width)
         self.fine_in = _Block(width)
         self.down = nn.Linear(4 * width, width)
@@ -135,43 +154,56 @@ class RegionHead(nn.Module):
         self.scorer_rivals = nn.Linear(_SCORER_WIDTH, _SCORER_WIDTH)
         self.scorer_out = nn.Linear(_SCORER_WIDTH, 1)
 
-    def propose(self, patches: Tensor) -> list[Proposals]:
-        """`patches` is [images, depths, fine cells, patch width], already through `standardise`."""
-        count, grid, half = len(patches), self.shape.grid, self.shape.grid // 2
-        depths = patches.unbind(1)
-        x: Tensor = reduce(add, (layer(depth) for layer, depth in zip(self.read, depths, strict=True)))
+    def inputs(self, image: ImageEvidence) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """The maps [fine cells, width] that the trunk reads, each with the mean and scale that standardise it."""
+        patches = list(zip(image.patches, self.patch_mean, self.patch_scale, strict=True))
+        if not self.shape.contour_width:
+            return patches
+        assert image.contours is not None
+        return patches[1:] + list(zip(image.contours, self.contour_mean, self.contour_scale, strict=True))
+
+    def propose(self, maps: list[Tensor]) -> list[Proposals]:
+        """`maps` are the `inputs`, standardised, each [images, fine cells, width]."""
+        count, grid, half = len(maps[0]), self.shape.grid, self.shape.grid // 2
+        x: Tensor = reduce(add, (layer(depth) for layer, depth in zip(self.read, maps, strict=True)))
         fine = self.fine_in(x.view(count, grid, grid, -1))
         coarse = self.coarse(self.down(fine.view(count, half, 2, half, 2, -1).transpose(2, 3).flatten(3)))
         fine = self.fine_out(
             fine + self.up(coarse).view(count, half, half, 2, 2, -1).transpose(2, 3).reshape(fine.shape)
         )
         fine, coarse = self.norm(fine).flatten(1, 2), self.norm(coarse).flatten(1, 2)
-        with torch.autocast(patches.device.type, enabled=False):  # 16 bits are too few for coordinates
+        with torch.autocast(x.device.type, enabled=False):  # 16 bits are too few for coordinates
             raw = torch.cat([self.fine_box(fine.float()), self.coarse_box(coarse.float())], dim=1)
         # Each side's distance from a point near the cell's centre, which a tiny object may not cover.
         cell = self.anchors[:, 2:]
         origin = self.anchors[:, :2] + raw[..., 4:6].tanh() * cell
         before, after = raw[..., :4].clamp(max=4).exp().chunk(2, dim=-1)
         boxes = torch.cat([origin - before * cell, origin + after * cell], dim=-1)
-        parts = (boxes, raw[..., 6], torch.cat([fine, coarse], dim=1), self.read_content(depths[-1]))
+        content = (
+            self.read_content(maps[1]) + self.read_appearance(maps[-1]) if self.refiner else self.read_content(maps[-1])
+        )
+        parts = (boxes, raw[..., 6], torch.cat([fine, coarse], dim=1), content, maps[-1])
         return [Proposals(*image) for image in zip(*(part.unbind() for part in parts), strict=True)]
 
-    def standardise(self, patches: Tensor) -> Tensor:
-        return (patches - self.patch_mean) * self.patch_scale
-
-    def select(self, proposals: Proposals, tokens: Tensor, chosen: Tensor) -> Scene:
-        boxes = proposals.boxes.detach()[chosen].clamp(0, 1)
-        features = proposals.features[chosen]
-        inside = _box_weights(boxes, self.shape.grid)
+    def select(self, proposals: Proposals, tokens: Tensor) -> Scene:
+        objectness, chosen = proposals.objectness.topk(min(self.shape.candidates, len(proposals.objectness)))
+        boxes, features = proposals.boxes.detach()[chosen].clamp(0, 1), proposals.features.index_select(0, chosen)
+        refined = None
+        if self.refiner:
+            cells = proposals.features[: self.shape.grid**2]
+            refined = self.refiner(boxes, features, cells, F.normalize(proposals.appearance, dim=-1))
+            boxes, features = refined.boxes.detach().clamp(0, 1), refined.features
+            objectness = objectness / 2 + refined.fit - 1
+        inside = cell_weights(boxes, self.shape.grid)
         sizes = boxes[:, 2:] - boxes[:, :2]
-        around = _box_weights(boxes + torch.cat([-sizes, sizes], dim=1) / 2, self.shape.token_grid)
+        around = cell_weights(scaled(boxes, 2), self.shape.token_grid)
         tokens = tokens - self.token_mean
-        seen_by_decoder = _box_weights(boxes, self.shape.token_grid) @ self.name_from_tokens(tokens[1])
+        seen_by_decoder = cell_weights(boxes, self.shape.token_grid) @ self.name_from_tokens(tokens[1])
         summary = self.name_from_cell(features) + inside @ proposals.content + seen_by_decoder
         likeness = self.likeness(proposals.content).unflatten(1, (_PROTOTYPES, -1)).transpose(0, 1)
         return Scene(
             boxes=boxes,
-            objectness=proposals.objectness[chosen],
+            objectness=objectness,
             cells=self.anchor_cells[chosen],
             inside=inside,
             around=around,
@@ -179,13 +211,13 @@ class RegionHead(nn.Module):
             name_logits=self.name_vectors(F.dropout(summary, 0.15, self.training)).float(),
             likeness=F.normalize((likeness - likeness.mean(1, keepdim=True)).float(), dim=-1),
             tokens=F.normalize(tokens, dim=-1),
+            refined=refined,
         )
 
     def scene(self, image: ImageEvidence, *, in_bfloat16: bool = False) -> Scene:
         with torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16):
-            proposals = self.propose(self.standardise(image.patches)[None])[0]
-            count = min(self.shape.candidates, len(proposals.objectness))
-            return self.select(proposals, image.tokens, proposals.objectness.topk(count).indices)
+            proposals = self.propose([((x - mean) * scale)[None] for x, mean, scale in self.inputs(image)])
+            return self.select(proposals[0], image.tokens)
 
     def score(self, scene: Scene, phrases: PhraseEvidence, names: Tensor) -> Tensor:
         """Uncalibrated logits [phrases, candidates]. `names` holds each phrase's index in `shape.names`, or -1."""
@@ -221,6 +253,8 @@ class RegionHead(nn.Module):
         x = F.silu(self.scorer_in(torch.cat(evidence, dim=1).mT))
         x = F.silu(self.scorer_mid(x) + self.scorer_rivals(x.amax(1, keepdim=True))) + x
         logits: Tensor = self.scorer_out(x)[..., 0].float() + scene.objectness + named / 2
+        if self.rescorer and scene.refined:
+            logits = self.rescorer(logits, x, scene.refined.relations)
         return logits
 
     def calibrated(self, logits: Tensor, names: Tensor) -> Tensor:
@@ -233,12 +267,3 @@ def _anchors(grid: int) -> Tensor:
     centres = (torch.arange(grid) + 0.5) / grid
     y, x = torch.meshgrid(centres, centres, indexing="ij")
     return F.pad(torch.stack([x, y], dim=-1).flatten(0, 1), (0, 2), value=1 / grid)
-
-
-def _box_weights(boxes: Tensor, grid: int) -> Tensor:
-    edges = torch.arange(grid + 1, device=boxes.device) / grid
-    covered = (torch.minimum(boxes[:, 2:, None], edges[1:]) - torch.maximum(boxes[:, :2, None], edges[:-1])).clamp(
-        min=0
-    )
-    x, y = (covered / covered.sum(-1, keepdim=True).clamp(min=1e-6)).unbind(1)
-    return (y[:, :, None] * x[:, None, :]).flatten(1)

@@ -12,7 +12,7 @@ from vision_decode.errors import InvalidRequest
 from vision_decode.models.smolvlm.head import HeadShape, RegionHead
 
 FORMAT = "vision-decode/region-head"
-VERSION = 1
+VERSION = 2  # 1 has no contour tower
 FILE_NAME = "region_head.safetensors"
 PACKAGED = Path(__file__).with_name(FILE_NAME)
 
@@ -22,13 +22,15 @@ class TrainedHead:
     head: RegionHead
     base_model: str  # Backbone.identity
     threshold: float
+    contour_model: str = ""  # ContourTower.identity
 
 
 def save_head(trained: TrainedHead, file: Path) -> None:
     metadata = {
         "format": FORMAT,
-        "version": str(VERSION),
+        "version": str(VERSION if trained.head.shape.contour_width else 1),
         "base_model": trained.base_model,
+        "contour_model": trained.contour_model,
         "threshold": str(trained.threshold),
         "shape": json.dumps(dataclasses.asdict(trained.head.shape)),
     }
@@ -48,12 +50,29 @@ def load_head(file: Path) -> TrainedHead:
         raise InvalidRequest(f"cannot read the region head {file}: {error}") from None
     if metadata.get("format") != FORMAT:
         raise InvalidRequest(f"{file} is not a region head; `vision-decode train` makes one")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in map(str, range(1, VERSION + 1)):
         raise InvalidRequest(f"{file} has head format {metadata.get('version')}; upgrade vision-decode to read it")
     try:
         shape = json.loads(metadata["shape"])
         head = RegionHead(HeadShape(**{**shape, "names": tuple(shape["names"])}))
         head.load_state_dict(tensors)
-        return TrainedHead(head.eval().requires_grad_(False), metadata["base_model"], float(metadata["threshold"]))
+        head.eval().requires_grad_(False)
+        return TrainedHead(
+            head, metadata["base_model"], float(metadata["threshold"]), metadata.get("contour_model", "")
+        )
     except (KeyError, ValueError, TypeError, RuntimeError):
         raise InvalidRequest(f"the region head {file} is damaged: its tensors do not match its description") from None
+
+
+def find_head(source: str | Path, given: Path | None, base_model: str) -> TrainedHead | None:
+    """The head given, else the one in the model's folder, else the packaged one if it reads this model."""
+    own = given or (source / FILE_NAME if isinstance(source, Path) and (source / FILE_NAME).exists() else None)
+    trained = load_head(own or PACKAGED)
+    if own and trained.base_model != base_model:
+        raise InvalidRequest(f"the region head {own} was trained on other weights than those of {source}")
+    return trained if trained.base_model == base_model else None
+
+
+def check_contours(trained: TrainedHead, contour_model: str) -> None:
+    if trained.contour_model != contour_model:
+        raise InvalidRequest("the region head was trained on other DINOv2 weights than those found for this model")

@@ -1,5 +1,6 @@
 """SmolVLM with a region head, as the engine sees it."""
 
+import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,10 +20,13 @@ from vision_decode.limits import Limits
 from vision_decode.models.base import Batch, Encoding, Logits, ModelInfo, Prompt, Row, Vocabulary
 from vision_decode.models.loading import ModelOptions
 from vision_decode.models.smolvlm.backbone import Backbone, ImageEvidence
+from vision_decode.models.smolvlm.contours import ContourTower
 from vision_decode.models.smolvlm.decoder import Probed
 from vision_decode.models.smolvlm.head import Scene
-from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, TrainedHead, load_head
-from vision_decode.models.smolvlm.prompts import PhrasePrompt, trained_name
+from vision_decode.models.smolvlm.head_file import TrainedHead, check_contours, find_head
+from vision_decode.models.smolvlm.phrases import read_phrase
+from vision_decode.models.smolvlm.places import Place, picked
+from vision_decode.models.smolvlm.prompts import PhrasePrompt
 from vision_decode.models.smolvlm.search import Search, voted
 
 _MAX_CONTEXT = 4096
@@ -35,6 +39,7 @@ _CAPTION_QUESTIONS = {
 
 @dataclass(eq=False)
 class _ImageState:
+    pixels: Tensor
     patches: list[Tensor] = field(default_factory=list)  # while encoding
     evidence: ImageEvidence | None = None  # until the first phrase turns it into `scene`
     scene: Scene | None = None
@@ -45,6 +50,7 @@ class _ImageState:
 class _PhraseState:
     prompt: PhrasePrompt
     name: int
+    place: Place | None
     sized: bool
     limits: Limits
     search: Search | None = None
@@ -52,19 +58,25 @@ class _PhraseState:
 
 def load(source: str | Path, placement: Placement, options: ModelOptions) -> "SmolVLM":
     if options.max_crops is not None:
-        raise InvalidRequest("max_crops is an option of Moondream 2; SmolVLM always reads one tile")
-    own = options.head or (source / FILE_NAME if isinstance(source, Path) and (source / FILE_NAME).exists() else None)
-    trained = load_head(own or PACKAGED)
-    backbone = Backbone(source, placement)
-    fits = trained.base_model == backbone.identity
-    if own and not fits:
-        raise InvalidRequest(f"the region head {own} was trained on other weights than those of {source}")
-    return SmolVLM(str(source), backbone, trained if fits else None, placement)
+        raise InvalidRequest("max_crops is an option of Moondream 2; for SmolVLM give `tiles` with a request")
+    backbone = Backbone(source, placement, options.input_size)
+    trained, contours = find_head(source, options.head, backbone.identity), None
+    if trained and trained.head.shape.contour_width:
+        contours = ContourTower(source, backbone.tower, placement)
+        check_contours(trained, contours.identity)
+    return SmolVLM(str(source), backbone, trained, contours, placement)
 
 
 class SmolVLM:
-    def __init__(self, name: str, backbone: Backbone, trained: TrainedHead | None, placement: Placement) -> None:
-        self.backbone, self._placement = backbone, placement
+    def __init__(
+        self,
+        name: str,
+        backbone: Backbone,
+        trained: TrainedHead | None,
+        contours: ContourTower | None,
+        placement: Placement,
+    ) -> None:
+        self.backbone, self.contours, self._placement = backbone, contours, placement
         self._head = trained.head.to(placement.device) if trained else None
         on_cpu = placement.device.type == "cpu" and placement.name != "float32"
         self._quick_head = on_cpu and fastest_float(placement.device) == torch.bfloat16
@@ -87,7 +99,7 @@ class SmolVLM:
 
     def encode(self, pixels: object, attend: Attend) -> Encoding:
         assert isinstance(pixels, Tensor)
-        tower, state = self.backbone.tower, _ImageState()
+        tower, state = self.backbone.tower, _ImageState(pixels)
 
         def run_tower(stage: int) -> None:
             x = state.patches[-1] if stage else tower.embed(to_device(pixels, self._placement.device))
@@ -108,9 +120,9 @@ class SmolVLM:
     def region_prompt(self, phrase: str, *, sized: bool, limits: Limits, threshold: float) -> Prompt:
         if self._head is None:
             raise InvalidRequest(f"{self.info.name} has no region head; make one with `vision-decode train`")
-        name = trained_name(phrase, self._names)
-        prompt = self.backbone.prompts.phrase(name or phrase)
-        state = _PhraseState(prompt, self._names[name] if name else -1, sized, limits)
+        reading = read_phrase(phrase, self._names)
+        prompt = self.backbone.prompts.phrase(reading.asked)
+        state = _PhraseState(prompt, self._names.get(reading.name or "", -1), reading.place, sized, limits)
         return Prompt(prompt.tokens, state, stop_below=threshold, decodes_output=False)
 
     def forward(self, batch: Batch) -> Logits:
@@ -155,12 +167,16 @@ class SmolVLM:
             )
             if image.scene is None:
                 assert image.evidence
-                image.scene, image.evidence = self._head.scene(image.evidence, in_bfloat16=self._quick_head), None
+                contours = self.contours(to_device(image.pixels, self._placement.device)) if self.contours else None
+                evidence = dataclasses.replace(image.evidence, contours=contours)
+                image.scene, image.evidence = self._head.scene(evidence, in_bfloat16=self._quick_head), None
             names = self._indices([state.name for _, state in rows])
             logits = self._head.score(image.scene, phrases, names)
             found = zip(rows, voted(image.scene.boxes, logits), self._head.calibrated(logits, names), strict=True)
             for (_, state), boxes, scores in found:
-                state.search = Search(boxes, scores, state.limits)
+                state.search = Search(
+                    boxes, picked(state.place, boxes, scores) if state.place else scores, state.limits
+                )
 
     def _indices(self, values: list[int]) -> Tensor:
         return to_device(torch.tensor(values), self._placement.device)

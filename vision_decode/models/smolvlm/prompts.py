@@ -1,12 +1,11 @@
 """SmolVLM's chat template as token ids, cut where the shared image prefix ends."""
 
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
+from vision_decode.models.smolvlm.phrases import canonical_phrase
+
 _PLACEHOLDER = "\x00"
-_ARTICLES = ("a ", "an ", "the ")
-_PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("ves", "fe"), ("ves", "f"), ("people", "person"), ("mice", "mouse"))
 
 
 @dataclass(frozen=True)
@@ -21,20 +20,6 @@ class PhrasePrompt:
     def probes(self) -> list[int]:
         """The tokens that the region head reads: the phrase's last, and the one that answers."""
         return [self.end - 1, len(self.tokens) - 1]
-
-
-def canonical_phrase(phrase: str) -> str:
-    """`The Dog.` and `dog` ask the same question."""
-    text = " ".join(phrase.lower().split())
-    text = text.rstrip(".!?,;: ") or text
-    return next((text[len(article) :] for article in _ARTICLES if text.startswith(article)), text)
-
-
-def trained_name(phrase: str, names: Container[str]) -> str | None:
-    """The name among `names` that the phrase is, or is the plural of."""
-    text = canonical_phrase(phrase)
-    singulars = (text.removesuffix(plural) + singular for plural, singular in _PLURALS if text.endswith(plural))
-    return next((form for form in (text, *singulars) if form in names), None)
 
 
 class Prompts:

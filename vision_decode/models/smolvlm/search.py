@@ -9,19 +9,12 @@ from torch import Tensor
 
 from vision_decode.device.transfer import to_device
 from vision_decode.limits import Limits
+from vision_decode.models.smolvlm.boxes import pairwise_iou
 from vision_decode.tokens import BINS, Kind
 
 SUPPRESS_IOU = 0.45
 _VOTE_IOU = 0.5
 _NOTHING = -1e4  # finite, so that a step with no candidates left still samples
-
-
-def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
-    """[n, 4] and [m, 4] corners to [n, m]."""
-    sides = (torch.minimum(a[:, None, 2:], b[:, 2:]) - torch.maximum(a[:, None, :2], b[:, :2])).clamp(min=0)
-    shared = sides[..., 0] * sides[..., 1]
-    area_a, area_b = ((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) for boxes in (a, b))
-    return shared / (area_a[:, None] + area_b - shared).clamp(min=1e-9)
 
 
 def voted(boxes: Tensor, logits: Tensor) -> Tensor:

@@ -6,33 +6,71 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
+from vision_decode.errors import InvalidRequest
 from vision_decode.models.layers import LayerNorm, Linear, full_attention
 
 _TOWER = "model.vision_model."
 
 
-class _Block:
-    def __init__(self, weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> None:
-        def linear(*names: str, norm: LayerNorm | None = None) -> Linear:
-            weight, bias = (torch.cat([weights[f"{prefix}{n}.{part}"] for n in names]) for part in ("weight", "bias"))
-            return Linear(weight, bias, placement, norm=norm)
+def regridded(cells: Tensor, grid: int, mode: str = "bilinear") -> Tensor:
+    """[cells, width] on one square grid to the same on another."""
+    side = round(len(cells) ** 0.5)
+    if side == grid:
+        return cells
+    resized = F.interpolate(cells.view(1, side, side, -1).permute(0, 3, 1, 2), (grid, grid), mode=mode)
+    return resized.permute(0, 2, 3, 1).reshape(grid**2, -1).contiguous()
 
-        def norm(name: str) -> LayerNorm:
-            weight, bias = weights[f"{prefix}{name}.weight"], weights[f"{prefix}{name}.bias"]
-            return LayerNorm(weight, bias, config.layer_norm_eps, placement)
 
-        self._heads, self._int8 = config.num_attention_heads, placement.int8
-        self._qkv = linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", norm=norm("layer_norm1"))
-        self._out = linear("self_attn.out_proj")
-        self._fc1, self._fc2 = linear("mlp.fc1", norm=norm("layer_norm2")), linear("mlp.fc2")
+@dataclasses.dataclass(frozen=True)
+class TowerBlock:
+    qkv: Linear
+    out: Linear
+    fc1: Linear
+    fc2: Linear
+    heads: int
+    int8: bool
 
     def update(self, x: Tensor) -> None:
-        self._out(full_attention(self._qkv(x), self._heads, in_int8=self._int8), add_to=x)
-        self._fc2(self._fc1(x, gelu=True), add_to=x)
+        self.out(full_attention(self.qkv(x), self.heads, in_int8=self.int8), add_to=x)
+        self.fc2(self.fc1(x, gelu=True), add_to=x)
+
+
+class PatchEmbedding:
+    def __init__(self, kernel: Tensor, bias: Tensor, positions: Tensor, grid: int, placement: Placement) -> None:
+        self._patch = kernel.shape[-1]
+        # Fine detail is small beside a patch's brightness, and would be lost in 8 bits.
+        self._project = Linear(kernel.flatten(1), bias, dataclasses.replace(placement, int8=False))
+        self._positions = placement.exact(regridded(positions.float(), grid, "bicubic"))
+
+    def __call__(self, scaled: Tensor) -> Tensor:
+        """From [y, x, rgb] to [cells, width]."""
+        grid = len(scaled) // self._patch
+        cut = scaled.reshape(grid, self._patch, grid, self._patch, 3).permute(0, 2, 4, 1, 3)
+        return self._positions + self._project(cut.reshape(grid**2, -1))
+
+
+def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> TowerBlock:
+    def linear(*names: str, norm: LayerNorm | None = None) -> Linear:
+        weight, bias = (torch.cat([weights[f"{prefix}{n}.{part}"] for n in names]) for part in ("weight", "bias"))
+        return Linear(weight, bias, placement, norm=norm)
+
+    def norm(name: str) -> LayerNorm:
+        weight, bias = weights[f"{prefix}{name}.weight"], weights[f"{prefix}{name}.bias"]
+        return LayerNorm(weight, bias, config.layer_norm_eps, placement)
+
+    return TowerBlock(
+        qkv=linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", norm=norm("layer_norm1")),
+        out=linear("self_attn.out_proj"),
+        fc1=linear("mlp.fc1", norm=norm("layer_norm2")),
+        fc2=linear("mlp.fc2"),
+        heads=config.num_attention_heads,
+        int8=placement.int8,
+    )
 
 
 class VisionTower:
@@ -40,20 +78,24 @@ class VisionTower:
 
     STAGES = 3
 
-    def __init__(self, weights: Mapping[str, Tensor], config: Any, placement: Placement) -> None:
+    def __init__(
+        self, weights: Mapping[str, Tensor], config: Any, placement: Placement, input_size: int | None = None
+    ) -> None:
+        """With a smaller `input_size` the blocks run on fewer cells, which are then stretched to the full `grid`."""
         vision = config.vision_config
-        self.image_size: int = vision.image_size
-        self._patch: int = vision.patch_size
+        sizes = [vision.image_size * quarters // 4 for quarters in (4, 3, 2)]
+        if input_size is not None and (type(input_size) is not int or input_size not in sizes):
+            raise InvalidRequest(f"input_size is {input_size!r}; it must be {sizes[0]}, {sizes[1]} or {sizes[2]}")
+        self.image_size: int = input_size or vision.image_size
+        self.seen_grid: int = self.image_size // vision.patch_size
         self._merge: int = config.scale_factor
-        self.grid = self.image_size // self._patch
+        self.grid: int = vision.image_size // vision.patch_size
         self.token_count = (self.grid // self._merge) ** 2
-        patches = f"{_TOWER}embeddings.patch_embedding."
-        # Fine detail is small beside a patch's brightness, and would be lost in 8 bits.
-        in_floats = dataclasses.replace(placement, int8=False)
-        self._patches = Linear(weights[patches + "weight"].flatten(1), weights[patches + "bias"], in_floats)
-        self._positions = placement.exact(weights[f"{_TOWER}embeddings.position_embedding.weight"])
+        parts = ("patch_embedding.weight", "patch_embedding.bias", "position_embedding.weight")
+        kernel, bias, positions = (weights[f"{_TOWER}embeddings.{part}"] for part in parts)
+        self._embed = PatchEmbedding(kernel, bias, positions, self.seen_grid, placement)
         self._blocks = [
-            _Block(weights, f"{_TOWER}encoder.layers.{index}.", vision, placement)
+            _block(weights, f"{_TOWER}encoder.layers.{index}.", vision, placement)
             for index in range(vision.num_hidden_layers)
         ]
         norm = f"{_TOWER}post_layernorm."
@@ -66,9 +108,7 @@ class VisionTower:
         return torch.from_numpy(np.array(tile))  # uint8 [y, x, rgb]
 
     def embed(self, pixels: Tensor) -> Tensor:
-        scaled = pixels.float() / 127.5 - 1
-        cut = scaled.view(self.grid, self._patch, self.grid, self._patch, 3).permute(0, 2, 4, 1, 3)
-        return self._positions + self._patches(cut.reshape(self.grid**2, -1))
+        return self._embed(pixels.float() / 127.5 - 1)
 
     def stage(self, index: int, x: Tensor) -> Tensor:
         """A third of the blocks. The engine runs decode steps between stages."""

@@ -1,4 +1,4 @@
-# Made by protos/generate.py from the proto with SHA-256 145961123c99a83018a1586ee9f8fdeb35777cf197a686194e2dc5c9a093b6f8
+# Made by protos/generate.py from the proto with SHA-256 e60fa4955143e199aad2ac1bd429405f2c4d54f413ce6fcdb069c95ebd0b4da9
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -83,7 +83,7 @@ class Size(_message.Message):
     def __init__(self, width: _Optional[float] = ..., height: _Optional[float] = ...) -> None: ...
 
 class DetectRequest(_message.Message):
-    __slots__ = ("image", "phrases", "max_objects", "threshold", "roi", "distinct", "min_size", "max_size")
+    __slots__ = ("image", "phrases", "max_objects", "threshold", "roi", "distinct", "min_size", "max_size", "tiles")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PHRASES_FIELD_NUMBER: _ClassVar[int]
     MAX_OBJECTS_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class DetectRequest(_message.Message):
     DISTINCT_FIELD_NUMBER: _ClassVar[int]
     MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
     MAX_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TILES_FIELD_NUMBER: _ClassVar[int]
     image: Image
     phrases: _containers.RepeatedScalarFieldContainer[str]
     max_objects: int
@@ -100,23 +101,26 @@ class DetectRequest(_message.Message):
     distinct: bool
     min_size: Size
     max_size: Size
-    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., phrases: _Optional[_Iterable[str]] = ..., max_objects: _Optional[int] = ..., threshold: _Optional[float] = ..., roi: _Optional[_Union[Roi, _Mapping]] = ..., distinct: bool = ..., min_size: _Optional[_Union[Size, _Mapping]] = ..., max_size: _Optional[_Union[Size, _Mapping]] = ...) -> None: ...
+    tiles: int
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., phrases: _Optional[_Iterable[str]] = ..., max_objects: _Optional[int] = ..., threshold: _Optional[float] = ..., roi: _Optional[_Union[Roi, _Mapping]] = ..., distinct: bool = ..., min_size: _Optional[_Union[Size, _Mapping]] = ..., max_size: _Optional[_Union[Size, _Mapping]] = ..., tiles: _Optional[int] = ...) -> None: ...
 
 class PointRequest(_message.Message):
-    __slots__ = ("image", "phrases", "max_objects", "threshold", "roi", "distinct")
+    __slots__ = ("image", "phrases", "max_objects", "threshold", "roi", "distinct", "tiles")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PHRASES_FIELD_NUMBER: _ClassVar[int]
     MAX_OBJECTS_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     ROI_FIELD_NUMBER: _ClassVar[int]
     DISTINCT_FIELD_NUMBER: _ClassVar[int]
+    TILES_FIELD_NUMBER: _ClassVar[int]
     image: Image
     phrases: _containers.RepeatedScalarFieldContainer[str]
     max_objects: int
     threshold: float
     roi: Roi
     distinct: bool
-    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., phrases: _Optional[_Iterable[str]] = ..., max_objects: _Optional[int] = ..., threshold: _Optional[float] = ..., roi: _Optional[_Union[Roi, _Mapping]] = ..., distinct: bool = ...) -> None: ...
+    tiles: int
+    def __init__(self, image: _Optional[_Union[Image, _Mapping]] = ..., phrases: _Optional[_Iterable[str]] = ..., max_objects: _Optional[int] = ..., threshold: _Optional[float] = ..., roi: _Optional[_Union[Roi, _Mapping]] = ..., distinct: bool = ..., tiles: _Optional[int] = ...) -> None: ...
 
 class Sampling(_message.Message):
     __slots__ = ("max_tokens", "temperature", "top_p", "seed")

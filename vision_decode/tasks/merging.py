@@ -1,0 +1,53 @@
+"""One phrase's boxes from several views of an image, as one list."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vision_decode.requests import Rectangle
+from vision_decode.results import Box
+
+WHOLE: Rectangle = (0.0, 0.0, 1.0, 1.0)
+
+_SAME_OBJECT_IOU = 0.45
+_EDGE = 0.015  # of a tile: a box this near its inner edge is taken as cut by it
+_SHARP_SIZE = 0.1  # of a view: a smaller object is seen less well in it
+
+
+def merge(views: Mapping[Rectangle, Sequence[Box]]) -> list[Box]:
+    """`views` has each window's boxes, in fractions of that window. The result is best first.
+
+    An object's score is the mean over the views that hold it whole, each weighted by how large it
+    appears there, so what one view imagines and the others do not see scores low.
+    """
+    rows = [(index, box.score, *box.corners) for index, boxes in enumerate(views.values()) for box in boxes]
+    if not rows:
+        return []
+    label = next(box.label for boxes in views.values() for box in boxes)
+    table, windows = np.array(rows), np.array(list(views))
+    view, scores = table[:, 0].astype(int), table[:, 1]
+    extents = windows[:, 2:] - windows[:, :2]
+    corners = np.tile(windows[view, :2], 2) + table[:, 2:] * np.tile(extents[view], 2)
+    margins = _EDGE * extents
+    low = np.where(windows[:, :2] > 0, windows[:, :2] + margins, -np.inf)
+    high = np.where(windows[:, 2:] < 1, windows[:, 2:] - margins, np.inf)
+    sides = corners[:, 2:] - corners[:, :2]
+    areas = sides.prod(1)
+    left = ((corners[:, :2] >= low[view]) & (corners[:, 2:] <= high[view])).all(1)
+
+    merged = []
+    for first in np.argsort(-scores, kind="stable"):
+        if not left[first]:
+            continue
+        box = corners[first]
+        shared = (np.minimum(box[2:], corners[:, 2:]) - np.maximum(box[:2], corners[:, :2])).clip(min=0).prod(1)
+        members = np.flatnonzero(left & (shared >= _SAME_OBJECT_IOU * (areas[first] + areas - shared)))
+        left[members] = False
+        beliefs = np.zeros(len(windows))
+        np.maximum.at(beliefs, view[members], scores[members])
+        witnesses = ((box[:2] >= low) & (box[2:] <= high)).all(1) | (beliefs > 0)
+        weights = witnesses * np.minimum(areas[first] / extents.prod(1) / _SHARP_SIZE**2, 1) + 1e-12
+        say = weights[view[members]] * scores[members] ** 2 + 1e-30
+        mean = np.average(corners[members], axis=0, weights=say).clip(0, 1)
+        merged.append(Box(label, float(np.average(beliefs, weights=weights)), *mean.tolist()))
+    return sorted(merged, key=lambda box: -box.score)

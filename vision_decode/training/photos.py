@@ -1,0 +1,21 @@
+"""A photo with its labels."""
+
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Corners = tuple[float, float, float, float]  # x_min, y_min, x_max, y_max as fractions
+
+
+@dataclass
+class Photo:
+    path: Path
+    width: int
+    height: int
+    boxes: dict[str, list[Corners]] = field(default_factory=dict)  # by class name
+    absent: list[str] = field(default_factory=list)  # classes known not to be in it
+
+    @property
+    def held_out(self) -> bool:
+        """One photo in sixteen never trains, so that thresholds and designs can be chosen on it."""
+        return zlib.crc32(self.path.name.encode()) % 16 == 0
