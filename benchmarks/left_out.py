@@ -1,0 +1,84 @@
+"""Classes that a head never trained on: how well it finds them, and what 50 photos of one then teach it.
+
+Trains a head with every fifth COCO class left unlabelled, scores it beside the packaged head on
+those classes, and tunes it on each class named with `--tune`. Scores come from cached features.
+
+    python benchmarks/left_out.py COCO_TRAIN [MORE_TRAINING…] --val COCO_VAL --cache DIR
+"""
+
+import argparse
+import dataclasses
+import json
+import random
+from pathlib import Path
+
+from vision_decode.models.smolvlm.head_file import PACKAGED, load_head, save_head
+from vision_decode.models.smolvlm.phrases import trained_name
+from vision_decode.training.calibration import held_out_answers
+from vision_decode.training.datasets import read_folders
+from vision_decode.training.metrics import precision_curves
+from vision_decode.training.recipe import Settings, fit_and_calibrate, open_features
+
+TUNING_PHOTOS = 50
+
+
+def labelled_only(photos, features, keep):
+    """The photos, and their views, as if only the names that `keep` accepts had ever been labelled."""
+    originals = {photo.path: photo for photo in photos}
+
+    def views(photo, number):
+        view = features.view(originals[photo.path], number)
+        return view.only([name for name in view.names if keep(name)])
+
+    def relabelled(photo):
+        boxes = {name: corners for name, corners in photo.boxes.items() if keep(name)}
+        return dataclasses.replace(photo, boxes=boxes, absent=[name for name in photo.absent if keep(name)])
+
+    return [photo for photo in map(relabelled, photos) if photo.boxes], views
+
+
+def ap50_by_class(trained, photos, features):
+    _, answers = held_out_answers(trained.head, ((photo, features.view(photo, 0)) for photo in photos))
+    return {name: 100 * curve.mean() for name, curve in precision_curves(answers).items()}
+
+
+def mean(scores, names):
+    return sum(scores[name] for name in names) / len(names)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--val", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--tune", nargs="*", default=["frisbee", "oven", "clock"], metavar="CLASS")
+    arguments = parser.parse_args()
+    classes = [c["name"] for c in json.loads((arguments.folders[0] / "annotations.json").read_bytes())["categories"]]
+    left_out = classes[4::5]
+    others = [name for name in classes if name not in left_out]
+    photos, val = read_folders(arguments.folders), read_folders([arguments.val])
+    settings = Settings(arguments.cache, from_scratch=True, epochs=arguments.epochs)
+    features, _ = open_features(settings)
+
+    file = arguments.cache / f"left-out-{arguments.epochs}.safetensors"
+    if not file.exists():
+        kept, views = labelled_only(photos, features, lambda name: not trained_name(name, left_out))
+        save_head(fit_and_calibrate(kept, features, views, None, settings)[0], file)
+    blind, full = (ap50_by_class(load_head(head), val, features) for head in (file, PACKAGED))
+    print(", ".join(f"{name} {blind[name]:.0f}/{full[name]:.0f}" for name in left_out))
+    for title, names in (("the 16 left out", left_out), ("the other 64", others)):
+        without, packaged = mean(blind, names), mean(full, names)
+        print(f"AP50 on {title}: {without:.1f}, against the packaged head's {packaged:.1f}: {without / packaged:.0%}")
+
+    for name in arguments.tune:
+        showing = [photo for photo in photos if name in photo.boxes]
+        few, views = labelled_only(random.Random(0).sample(showing, TUNING_PHOTOS), features, name.__eq__)
+        tuned, _ = fit_and_calibrate(few, features, views, load_head(file), Settings(arguments.cache))
+        after = ap50_by_class(tuned, val, features)
+        rest = f"the other 64 go from {mean(blind, others):.1f} to {mean(after, others):.1f}"
+        print(f"{TUNING_PHOTOS} photos of {name}: its AP50 goes from {blind[name]:.1f} to {after[name]:.1f}; {rest}")
+
+
+if __name__ == "__main__":
+    main()
