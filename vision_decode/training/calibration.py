@@ -27,7 +27,8 @@ HeldOut = Iterable[tuple[Photo, View]]
 @torch.no_grad()
 def held_out_answers(head: RegionHead, held_out: HeldOut) -> tuple[list[Answers], list[Answers]]:
     """What the engine would answer, from cached features: as if every name were new, and as it is."""
-    as_new, as_trained = [], []
+    as_new: list[Answers] = []
+    as_trained: list[Answers] = []
     for photo, view in held_out:
         names = name_indices(head, view.names)
         scene = head.scene(view.image, in_bfloat16=fastest_float(names.device) == torch.bfloat16)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import cast
 
 from PIL import Image, ImageDraw
 
@@ -37,9 +38,9 @@ class Rig:
         self.loop.submit(b"drawing", self._pixels, specs).result()
 
     def answer(self, *tasks: Task) -> list[Result]:
-        """In one batch. Each task must need only one round of decoding."""
+        """In one batch. Each task must need only one round of decoding, on the whole image."""
         plans = [plan(task, Context(self.model, self.loop.room, *_SIZE, lambda _: None)) for task in tasks]
-        self.decode([spec for steps in plans for spec in next(steps)])
+        self.decode([spec for steps in plans for spec in cast(list[Spec], next(steps))])
         results = []
         for steps in plans:
             try:

@@ -50,7 +50,7 @@ def load_head(file: Path) -> TrainedHead:
         raise InvalidRequest(f"cannot read the region head {file}: {error}") from None
     if metadata.get("format") != FORMAT:
         raise InvalidRequest(f"{file} is not a region head; `vision-decode train` makes one")
-    if metadata.get("version") not in map(str, range(1, VERSION + 1)):
+    if metadata.get("version") not in [str(version) for version in range(1, VERSION + 1)]:
         raise InvalidRequest(f"{file} has head format {metadata.get('version')}; upgrade vision-decode to read it")
     try:
         shape = json.loads(metadata["shape"])
