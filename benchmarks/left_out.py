@@ -1,7 +1,8 @@
 """Classes that a head never trained on: how well it finds them, and what 50 photos of one then teach it.
 
 Trains a head with every fifth COCO class left unlabelled, scores it beside the packaged head on
-those classes, and tunes it on each class named with `--tune`. Scores come from cached features.
+those classes, and tunes it on each class named with `--tune`. Scores come from cached features,
+on the validation photos that hold a class left out.
 
     python benchmarks/left_out.py COCO_TRAIN [MORE_TRAINING…] --val COCO_VAL --cache DIR
 """
@@ -10,6 +11,7 @@ import argparse
 import dataclasses
 import json
 import random
+import statistics
 from pathlib import Path
 
 from vision_decode.models.smolvlm.head_file import PACKAGED, load_head, save_head
@@ -43,7 +45,7 @@ def ap50_by_class(trained, photos, features):
 
 
 def mean(scores, names):
-    return sum(scores[name] for name in names) / len(names)
+    return statistics.mean(scores[name] for name in names if name in scores)
 
 
 def main():
@@ -57,7 +59,8 @@ def main():
     classes = [c["name"] for c in json.loads((arguments.folders[0] / "annotations.json").read_bytes())["categories"]]
     left_out = classes[4::5]
     others = [name for name in classes if name not in left_out]
-    photos, val = read_folders(arguments.folders), read_folders([arguments.val])
+    photos = read_folders(arguments.folders)
+    val = [photo for photo in read_folders([arguments.val]) if photo.boxes.keys() & set(left_out)]
     settings = Settings(arguments.cache, from_scratch=True, epochs=arguments.epochs)
     features, _ = open_features(settings)
 
@@ -67,7 +70,7 @@ def main():
         save_head(fit_and_calibrate(kept, features, views, None, settings)[0], file)
     blind, full = (ap50_by_class(load_head(head), val, features) for head in (file, PACKAGED))
     print(", ".join(f"{name} {blind[name]:.0f}/{full[name]:.0f}" for name in left_out))
-    for title, names in (("the 16 left out", left_out), ("the other 64", others)):
+    for title, names in (("the 16 left out", left_out), (f"the other classes of those {len(val)} photos", others)):
         without, packaged = mean(blind, names), mean(full, names)
         print(f"AP50 on {title}: {without:.1f}, against the packaged head's {packaged:.1f}: {without / packaged:.0%}")
 
@@ -76,7 +79,7 @@ def main():
         few, views = labelled_only(random.Random(0).sample(showing, TUNING_PHOTOS), features, name.__eq__)
         tuned, _ = fit_and_calibrate(few, features, views, load_head(file), Settings(arguments.cache))
         after = ap50_by_class(tuned, val, features)
-        rest = f"the other 64 go from {mean(blind, others):.1f} to {mean(after, others):.1f}"
+        rest = f"the others go from {mean(blind, others):.1f} to {mean(after, others):.1f}"
         print(f"{TUNING_PHOTOS} photos of {name}: its AP50 goes from {blind[name]:.1f} to {after[name]:.1f}; {rest}")
 
 
