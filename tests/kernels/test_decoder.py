@@ -17,7 +17,7 @@ from vision_decode.models.smolvlm.decoder import Decoder
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(params=["avx512-vnni", "avx2"])
+@pytest.fixture(params=["avx512-vnni", "avx512", "avx2"])
 def decoder(request, monkeypatch):
     if request.param not in build.instruction_sets() or not shutil.which("gcc"):
         pytest.skip(f"needs gcc and a processor with {request.param}")

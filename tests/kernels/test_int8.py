@@ -17,7 +17,7 @@ CPU = torch.device("cpu")
 PLAIN = choose_placement(CPU, "float32")
 
 
-@pytest.fixture(params=["avx512-vnni", "avx2"])
+@pytest.fixture(params=["avx512-vnni", "avx512", "avx2"])
 def int8(request, monkeypatch):
     if request.param not in build.instruction_sets() or not shutil.which("gcc"):
         pytest.skip(f"needs gcc and a processor with {request.param}")
@@ -55,6 +55,13 @@ def test_extreme_values_do_not_overflow_and_zeros_stay_zero(int8):
     layer = Linear(torch.tensor([[1.0] * 128, [-1.0] * 128, [0.0] * 128]), None, int8)
     got = layer(torch.tensor([[-3.0] * 128, [0.0] * 128]))
     torch.testing.assert_close(got, torch.tensor([[-384.0, 384, 0], [0, 0, 0]]))
+
+
+def test_the_largest_weights_on_neighbouring_inputs_do_not_saturate(int8):
+    x = torch.zeros(5, 64)
+    x[:, :2] = torch.tensor([[1, 1], [1, -1], [1, 0.004], [-0.5, -0.5], [0.503, 0.497]])
+    got = Linear(torch.ones(1, 64), None, int8)(x)
+    torch.testing.assert_close(got, x.sum(1, keepdim=True), atol=0.02, rtol=0)
 
 
 def test_a_wrong_shape_never_reaches_the_kernel(int8):

@@ -26,6 +26,7 @@ _FLAGS = (
 )
 _INSTRUCTIONS = {
     "avx512-vnni": ("-march=cascadelake", "-mprefer-vector-width=512"),
+    "avx512": ("-march=skylake-avx512", "-mprefer-vector-width=512"),
     "avx2": ("-march=haswell",),
 }
 _ARGUMENTS = {"pack": 3, "linear": 8, "full_attention": 6, "paged_attention": 9, "decode": 4}
@@ -39,7 +40,11 @@ def instruction_sets() -> list[str]:
     """Those that this processor has, best first."""
     if platform.system() != "Linux" or platform.machine() != "x86_64":
         return []
-    supported = {"avx512-vnni": torch.cpu._is_vnni_supported(), "avx2": torch.cpu._is_avx2_supported()}
+    supported = {
+        "avx512-vnni": torch.cpu._is_vnni_supported(),
+        "avx512": torch.cpu._is_avx512_supported(),
+        "avx2": torch.cpu._is_avx2_supported(),
+    }
     return [name for name, has in supported.items() if has]
 
 

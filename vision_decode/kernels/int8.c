@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define N 64 /* inputs in a group, and outputs in a panel */
+#define WEIGHT_ZERO 128 /* the instructions want one unsigned side; each sum starts by taking that back out */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 8")
 #define EACH(i) _Pragma("omp simd") for (int i = 0; i < N; i++)
@@ -26,7 +27,7 @@ typedef struct {
 /* One tile: `rows` rows of groups times one panel, before the weights' scales. */
 #ifdef __AVX512VNNI__
 #define TILE_ROWS 6
-#define WEIGHT_ZERO 128 /* VNNI wants one unsigned side; each sum starts by taking that back out */
+#define FLAT_RANGE 127.f /* how large all the inputs of a group may be at once */
 
 INLINE void tile_of(const int rows, const Group *a, long groups, const uint8_t *panel, float out[][N]) {
     for (long g = 0; g < groups; g++, a++) {
@@ -55,33 +56,52 @@ INLINE void tile_of(const int rows, const Group *a, long groups, const uint8_t *
     }
 }
 #else
+/* Without VNNI two products are summed in 16 bits. With weights up to 255, their inputs may add up to 128. */
+#define SUMS_IN_PAIRS
+#define FLAT_RANGE 64.f
+#ifdef __AVX512BW__
+#define TILE_ROWS 6
+#define COLUMNS 4
+#define LANES 16
+#define SIMD(name) _mm512_##name
+typedef __m512i Integers;
+#else
 #define TILE_ROWS 4
-#define WEIGHT_ZERO 0
+#define COLUMNS 2
+#define LANES 8
+#define SIMD(name) _mm256_##name
+typedef __m256i Integers;
+#endif
 
 INLINE void tile_of(const int rows, const Group *a, long groups, const uint8_t *panel, float out[][N]) {
-    const __m256i ones = _mm256_set1_epi16(1);
+    const Integers ones = SIMD(set1_epi16)(1);
     for (long g = 0; g < groups; g++, a++, panel += N * N)
-        for (int strip = 0; strip < N; strip += 16) {
-            __m256i sums[TILE_ROWS][2];
-            UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = _mm256_setzero_si256();
+        for (int strip = 0; strip < N; strip += COLUMNS * LANES) {
+            Integers sums[TILE_ROWS][COLUMNS];
+            UNROLL for (int r = 0; r < rows; r++)
+                UNROLL for (int c = 0; c < COLUMNS; c++)
+                    sums[r][c] = SIMD(set1_epi32)(-WEIGHT_ZERO * a[r * groups].sum);
             for (int k = 0; k < N; k += 4) {
-                const __m256i *weights = (const __m256i *)(panel + k * N + strip * 4);
-                __builtin_prefetch(panel + N * N + strip * N + k * 16);
+                Integers weights[COLUMNS];
+                UNROLL for (int c = 0; c < COLUMNS; c++) {
+                    const uint8_t *from = panel + k * N + 4 * (strip + c * LANES);
+                    memcpy(weights + c, from, sizeof(Integers));
+                    if (c * LANES % 16 == 0) __builtin_prefetch(from + N * N);
+                }
                 UNROLL for (int r = 0; r < rows; r++) {
-                    __m256i inputs = _mm256_set1_epi32(*(const int32_t *)(a[r * groups].values + k));
-                    UNROLL for (int c = 0; c < 2; c++) {
-                        /* Moving the input's sign to the weight keeps each pair's sum within 16 bits. */
-                        __m256i signs = _mm256_sign_epi8(_mm256_loadu_si256(weights + c), inputs);
-                        __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(inputs), signs);
-                        sums[r][c] = _mm256_add_epi32(sums[r][c], _mm256_madd_epi16(pairs, ones));
-                    }
+                    Integers inputs = SIMD(set1_epi32)(*(const int32_t *)(a[r * groups].values + k)), part;
+                    /* With intrinsics, GCC computes all the parts first and runs out of registers. */
+                    UNROLL for (int c = 0; c < COLUMNS; c++)
+                        __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                                : "+v"(sums[r][c]), "=&v"(part) : "v"(weights[c]), "v"(inputs), "v"(ones));
                 }
             }
+            __asm__ volatile("" ::: "memory");
             UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int c = 0; c < 2; c++) {
-                    float *to = out[r] + strip + 8 * c;
-                    __m256 scale = _mm256_set1_ps(a[r * groups].scale);
-                    _mm256_storeu_ps(to, _mm256_fmadd_ps(_mm256_cvtepi32_ps(sums[r][c]), scale, _mm256_loadu_ps(to)));
+                UNROLL for (int c = 0; c < COLUMNS; c++) {
+                    float *to = out[r] + strip + c * LANES;
+                    SIMD(storeu_ps)(to, SIMD(fmadd_ps)(SIMD(cvtepi32_ps)(sums[r][c]),
+                                                       SIMD(set1_ps)(a[r * groups].scale), SIMD(loadu_ps)(to)));
                 }
         }
 }
@@ -124,6 +144,10 @@ static void quantise(const float *x, Group *group) {
     float sizes[N];
     EACH(i) sizes[i] = __builtin_fabsf(x[i]);
     float top = MAX(largest(sizes), 1e-30f);
+#ifdef SUMS_IN_PAIRS
+#pragma omp simd reduction(max : top)
+    for (int i = 0; i < N / 2; i++) top = MAX(top, __builtin_fabsf(x[2 * i] + x[2 * i + 1]) * (127.f / 126.f));
+#endif
     round_group(x, 127.f / top, top / 127.f, group);
 }
 
@@ -278,7 +302,7 @@ void full_attention(const float *qkv, float *y, uint8_t *scratch, long tokens, l
                 }
                 for (long r = 0; r < count; r++) {
                     EACH(i) row[i] = exponential(out[r][i] - peaks[r][g]);
-                    round_group(row, 127.f, 0, &weights[r][g]);
+                    round_group(row, FLAT_RANGE, 0, &weights[r][g]);
                 }
             }
             for (long r = 0; r < count; r++) {
