@@ -4,12 +4,14 @@ python benchmarks/phrases.py forms COCO_FOLDER
 python benchmarks/phrases.py places COCO_FOLDER
 python benchmarks/phrases.py unseen IMAGENET_FOLDER
 python benchmarks/phrases.py descriptions FG_OVD_FOLDER --photos COCO_TRAIN
+python benchmarks/phrases.py colours FG_OVD_FOLDER --photos COCO_TRAIN
 """
 
 import argparse
 import dataclasses
 import json
 import random
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from tqdm import tqdm
 
 from vision_decode import Engine
 from vision_decode.cli.evaluate import print_figures
+from vision_decode.models.smolvlm.colours import COLOURS
 from vision_decode.models.smolvlm.head_file import PACKAGED, load_head
 from vision_decode.models.smolvlm.phrases import read_phrase
 from vision_decode.training.coco import read_coco
@@ -115,8 +118,27 @@ def descriptions(engine, arguments):
     print(f"A description outscores {sum(preferred) / len(preferred):.0%} of its near misses; chance is 50%.")
 
 
+def colours(engine, arguments):
+    """Descriptions cut down to a colour and a trained name: is the object found by its colour, and not by others?"""
+    names, found = load_head(PACKAGED).head.shape.names, defaultdict(list)
+    cases = []
+    for photo in read_coco(arguments.folder / "annotations.json", arguments.photos / "images"):
+        for phrase, truth in photo.boxes.items():
+            words = re.split(" with | made ", phrase)[0].split()
+            named = [word for word in words[:-1] if word in COLOURS]
+            if len(named) == 1 and read_phrase(f"{named[0]} {words[-1]}", names).colour:
+                cases.append((photo, named[0], words[-1], truth))
+    for photo, colour, name, truth in tqdm(cases[: arguments.limit], mininterval=5):
+        wrong = {ranges: word for word, ranges in COLOURS.items() if ranges != COLOURS[colour]}.values()
+        asked = [("the name alone", name), ("its colour", f"{colour} {name}")]
+        for title, phrase in asked + [("another colour", f"{word} {name}") for word in wrong]:
+            found[title].append(any(claim >= 0 for claim in matches(engine.detect(photo.path, phrase).objects, truth)))
+    for title, outcomes in found.items():
+        print(f"found by {title}: {sum(outcomes) / len(outcomes):.0%} of {len(outcomes)}")
+
+
 def main():
-    parts = {part.__name__: part for part in (forms, places, unseen, descriptions)}
+    parts = {part.__name__: part for part in (forms, places, unseen, descriptions, colours)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path)

@@ -1,6 +1,8 @@
 import pytest
 import torch
+from PIL import ImageColor
 
+from vision_decode.models.smolvlm.colours import COLOURS, coloured
 from vision_decode.models.smolvlm.phrases import Reading, canonical_phrase, read_phrase, trained_name
 from vision_decode.models.smolvlm.places import Place, picked
 
@@ -38,11 +40,15 @@ def test_a_trained_name_is_never_taken_for_a_synonym():
         ("the right-most sofa", Reading("couch", "couch", Place("right"))),
         ("biggest wheel", Reading("wheel", None, Place("largest"))),
         ("logo in the center", Reading("logo", None, Place("middle"))),
+        ("the red sofa", Reading("couch", "couch", colour="red")),
+        ("brown dogs on the left", Reading("dog", "dog", Place("left", several=True), "brown")),
+        ("red panda", Reading("red panda", None)),
+        ("white person", Reading("white person", None)),
         ("right whale", Reading("right whale", None)),
         ("vase on the left of the lamp", Reading("vase on the left of the lamp", None)),
     ],
 )
-def test_a_place_is_split_from_what_the_model_is_asked(phrase, reading):
+def test_a_place_and_a_colour_are_split_from_what_the_model_is_asked(phrase, reading):
     assert read_phrase(phrase, NAMES) == reading
 
 
@@ -66,3 +72,12 @@ def test_only_the_object_meant_keeps_its_score(extreme, meant):
 def test_a_plural_keeps_all_on_that_side():
     scores = picked(Place("right", several=True), BOXES, BELIEFS.logit()).sigmoid()
     assert (scores > 0.5).tolist() == [False, True, True, False, False]
+
+
+@pytest.mark.parametrize("colour", COLOURS)
+def test_only_the_object_of_the_colour_keeps_its_score(colour):
+    paint = {"brown": "saddlebrown", "orange": "darkorange", "pink": "hotpink"}.get(colour, colour)
+    pixels = torch.tensor([200, 0, 0] if colour == "blue" else [0, 0, 200], dtype=torch.uint8).repeat(256, 256, 1)
+    pixels[77:179, 102:179] = torch.tensor(ImageColor.getrgb(paint))
+    scores = coloured(colour, pixels, BOXES, BELIEFS.logit()).sigmoid()
+    torch.testing.assert_close(scores, torch.tensor([0, 0.9, 0, 0, 0]), atol=0.01, rtol=0)

@@ -20,12 +20,13 @@ from vision_decode.limits import Limits
 from vision_decode.models.base import Batch, Encoding, Logits, ModelInfo, Prompt, Row, Vocabulary
 from vision_decode.models.loading import ModelOptions
 from vision_decode.models.smolvlm.backbone import Backbone, ImageEvidence
+from vision_decode.models.smolvlm.colours import coloured
 from vision_decode.models.smolvlm.contours import ContourTower
 from vision_decode.models.smolvlm.decoder import Probed
 from vision_decode.models.smolvlm.head import Scene
 from vision_decode.models.smolvlm.head_file import TrainedHead, check_contours, find_head
-from vision_decode.models.smolvlm.phrases import read_phrase
-from vision_decode.models.smolvlm.places import Place, picked
+from vision_decode.models.smolvlm.phrases import Reading, read_phrase
+from vision_decode.models.smolvlm.places import picked
 from vision_decode.models.smolvlm.prompts import PhrasePrompt
 from vision_decode.models.smolvlm.search import Search, voted
 
@@ -50,7 +51,7 @@ class _ImageState:
 class _PhraseState:
     prompt: PhrasePrompt
     name: int
-    place: Place | None
+    reading: Reading
     sized: bool
     limits: Limits
     search: Search | None = None
@@ -122,7 +123,7 @@ class SmolVLM:
             raise InvalidRequest(f"{self.info.name} has no region head; make one with `vision-decode train`")
         reading = read_phrase(phrase, self._names)
         prompt = self.backbone.prompts.phrase(reading.asked)
-        state = _PhraseState(prompt, self._names.get(reading.name or "", -1), reading.place, sized, limits)
+        state = _PhraseState(prompt, self._names.get(reading.name or "", -1), reading, sized, limits)
         return Prompt(prompt.tokens, state, stop_below=threshold, decodes_output=False)
 
     def forward(self, batch: Batch) -> Logits:
@@ -174,9 +175,12 @@ class SmolVLM:
             logits = self._head.score(image.scene, phrases, names)
             found = zip(rows, voted(image.scene.boxes, logits), self._head.calibrated(logits, names), strict=True)
             for (_, state), boxes, scores in found:
-                state.search = Search(
-                    boxes, picked(state.place, boxes, scores) if state.place else scores, state.limits
-                )
+                state.search = Search(boxes, self._meant(state.reading, image, boxes, scores), state.limits)
+
+    def _meant(self, reading: Reading, image: _ImageState, boxes: Tensor, scores: Tensor) -> Tensor:
+        if reading.colour:
+            scores = coloured(reading.colour, to_device(image.pixels, self._placement.device), boxes, scores)
+        return picked(reading.place, boxes, scores) if reading.place else scores
 
     def _indices(self, values: list[int]) -> Tensor:
         return to_device(torch.tensor(values), self._placement.device)

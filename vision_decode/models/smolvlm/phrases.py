@@ -1,9 +1,10 @@
-"""Reading a phrase: the trained name that it means, and the place that it picks among several."""
+"""Reading a phrase: the trained name that it means, and the place or colour that picks among several."""
 
 import re
 from collections.abc import Container
 from dataclasses import dataclass
 
+from vision_decode.models.smolvlm.colours import COLOURS
 from vision_decode.models.smolvlm.places import Extreme, Place
 from vision_decode.models.smolvlm.synonyms import SYNONYMS
 
@@ -31,6 +32,9 @@ _PLACE_AFTER = re.compile(
 _PLACE_BEFORE = re.compile(
     r"(?P<word>(?:left|right|top|upper|bottom)(?=[- ]?most )|largest|biggest|smallest)(?:[- ]?most)? (?P<rest>.+)"
 )
+# Only before a trained name, since elsewhere it is often part of one: a red panda, a blue whale.
+_COLOUR_BEFORE = re.compile(rf"(?P<word>{'|'.join(COLOURS)}) (?P<rest>.+)")
+_NOT_BY_COLOUR = ("person", "traffic light")  # a colour word does not describe most of their pixels
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Reading:
     asked: str  # of the model
     name: str | None  # the trained name that it is
     place: Place | None = None
+    colour: str | None = None
 
 
 def read_phrase(phrase: str, names: Container[str]) -> Reading:
@@ -45,10 +50,15 @@ def read_phrase(phrase: str, names: Container[str]) -> Reading:
     placed = None if trained_name(text, names) else _PLACE_AFTER.fullmatch(text) or _PLACE_BEFORE.fullmatch(text)
     rest = placed["rest"] if placed else text
     name = trained_name(rest, names)
+    colour = None
+    if not name and (described := _COLOUR_BEFORE.fullmatch(rest)):
+        noun = trained_name(described["rest"], names)
+        if noun and noun not in _NOT_BY_COLOUR:
+            rest, name, colour = described["rest"], noun, described["word"]
     if not placed:
-        return Reading(name or rest, name)
+        return Reading(name or rest, name, colour=colour)
     plural = name is not None and name not in (rest, SYNONYMS.get(rest))
-    return Reading(name or rest, name, Place(_EXTREMES[placed["word"]], plural and placed.re is _PLACE_AFTER))
+    return Reading(name or rest, name, Place(_EXTREMES[placed["word"]], plural and placed.re is _PLACE_AFTER), colour)
 
 
 def canonical_phrase(phrase: str) -> str:
