@@ -1,8 +1,7 @@
-"""Classes that a head never trained on: how well it finds them, and what 50 photos of one then teach it.
+"""Classes that a head never trained on: how well it finds them.
 
-Trains a head with every fifth COCO class left unlabelled, scores it beside the packaged head on
-those classes, and tunes it on each class named with `--tune`. Scores come from cached features,
-on the validation photos that hold a class left out.
+Trains a head with every fifth COCO class left unlabelled, and scores it beside the packaged head on
+those classes. Scores come from cached features, on the validation photos that hold a class left out.
 
     python benchmarks/left_out.py COCO_TRAIN [MORE_TRAINING…] --val COCO_VAL --cache DIR
 """
@@ -10,18 +9,15 @@ on the validation photos that hold a class left out.
 import argparse
 import dataclasses
 import json
-import random
 import statistics
 from pathlib import Path
 
+from tuning import ap50_by_class
+
 from vision_decode.models.smolvlm.head_file import PACKAGED, load_head, save_head
 from vision_decode.models.smolvlm.phrases import trained_name
-from vision_decode.training.calibration import held_out_answers
 from vision_decode.training.datasets import read_folders
-from vision_decode.training.metrics import precision_curves
 from vision_decode.training.recipe import Settings, fit_and_calibrate, open_features
-
-TUNING_PHOTOS = 50
 
 
 def labelled_only(photos, features, keep):
@@ -39,11 +35,6 @@ def labelled_only(photos, features, keep):
     return [photo for photo in map(relabelled, photos) if photo.boxes], views
 
 
-def ap50_by_class(trained, photos, features):
-    _, answers = held_out_answers(trained.head, ((photo, features.view(photo, 0)) for photo in photos))
-    return {name: 100 * curve.mean() for name, curve in precision_curves(answers).items()}
-
-
 def mean(scores, names):
     return statistics.mean(scores[name] for name in names if name in scores)
 
@@ -54,7 +45,6 @@ def main():
     parser.add_argument("--val", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--tune", nargs="*", default=["frisbee", "oven", "clock"], metavar="CLASS")
     arguments = parser.parse_args()
     classes = [c["name"] for c in json.loads((arguments.folders[0] / "annotations.json").read_bytes())["categories"]]
     left_out = classes[4::5]
@@ -73,14 +63,6 @@ def main():
     for title, names in (("the 16 left out", left_out), (f"the other classes of those {len(val)} photos", others)):
         without, packaged = mean(blind, names), mean(full, names)
         print(f"AP50 on {title}: {without:.1f}, against the packaged head's {packaged:.1f}: {without / packaged:.0%}")
-
-    for name in arguments.tune:
-        showing = [photo for photo in photos if name in photo.boxes]
-        few, views = labelled_only(random.Random(0).sample(showing, TUNING_PHOTOS), features, name.__eq__)
-        tuned, _ = fit_and_calibrate(few, features, views, load_head(file), Settings(arguments.cache))
-        after = ap50_by_class(tuned, val, features)
-        rest = f"the others go from {mean(blind, others):.1f} to {mean(after, others):.1f}"
-        print(f"{TUNING_PHOTOS} photos of {name}: its AP50 goes from {blind[name]:.1f} to {after[name]:.1f}; {rest}")
 
 
 if __name__ == "__main__":

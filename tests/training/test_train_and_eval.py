@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import random
 
@@ -8,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from vision_decode import InvalidRequest
 from vision_decode.cli.main import main
-from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, load_head
+from vision_decode.models.smolvlm.head import RegionHead
+from vision_decode.models.smolvlm.head_file import FILE_NAME, PACKAGED, TrainedHead, load_head, save_head
 from vision_decode.training.datasets import read_folders
 
 COLOURS = {"cat": "red", "dog": "blue"}
@@ -65,6 +67,24 @@ def test_a_head_is_tuned_on_a_new_class_from_a_yolo_folder_and_eval_draws_the_re
     assert scores[1] > scores[0] + 15
     assert Image.open(tmp_path / "drawn" / "precision-recall.png").width > 500
     assert (tmp_path / "drawn" / "worst-1.png").exists()
+
+
+def test_a_head_of_format_1_hands_on_what_it_learned(tiny_model, tmp_path):
+    own = load_head(tiny_model / FILE_NAME)
+    old = RegionHead(dataclasses.replace(own.head.shape, names=("ant", "dog"), contour_width=0))
+    save_head(TrainedHead(old, own.base_model, 0.3), tmp_path / "old")
+    train = ["train", str(write_squares(tmp_path / "photos", 30, 0)), "--model", str(tiny_model), "--limit", "12"]
+    assert main([*train, "--head", str(tmp_path / "old"), "--out", str(tmp_path / "new"), "--epochs", "1"]) == 0
+    assert len(list(tmp_path.glob("new.cache/*/" + "?" * 24 + "-0.safetensors"))) == 12
+    new = load_head(tmp_path / "new").head
+    assert new.refiner
+    assert new.shape.names == ("cat", "dog")
+    for got, inherited in (
+        (new.read[0].weight, old.read[1].weight),
+        (new.scorer_in.weight, old.scorer_in.weight),
+        (new.name_vectors.weight[1], old.name_vectors.weight[1]),
+    ):
+        assert (got - inherited).norm() < 0.2 * inherited.norm()
 
 
 def as_yolo(folder, names):

@@ -18,6 +18,7 @@ def register(commands: options.Commands) -> None:
     start.add_argument("--from-scratch", action="store_true", help="start from nothing; needs thousands of boxes")
     parser.add_argument("--epochs", type=options.count, metavar="N", help="default 8, and more for few photos")
     parser.add_argument("--views", type=options.count, default=3, metavar="N", help="crops of each photo (default 3)")
+    parser.add_argument("--limit", type=options.count, metavar="N", help="use N photos, chosen to cover the classes")
     parser.add_argument("--cache", type=Path, metavar="DIR", help="for features, 7 MB a photo (default: FILE.cache)")
     parser.add_argument("--model", default="smolvlm-256m", help="a SmolVLM: short name, hub id or folder")
     parser.add_argument("--device", default="auto", choices=("auto", "cpu"), help="training runs on the CPU")
@@ -32,7 +33,8 @@ def _run(arguments: argparse.Namespace) -> int:
         raise InvalidRequest(f"--out {arguments.out} is a folder; name a file, such as head.safetensors")
     from vision_decode.training.recipe import Settings, train
 
-    given = {name: getattr(arguments, name) for name in ("model", "dtype", "head", "from_scratch", "views", "epochs")}
+    names = ("model", "dtype", "head", "from_scratch", "views", "epochs", "limit")
+    given = {name: getattr(arguments, name) for name in names}
     settings = Settings(arguments.cache or Path(f"{arguments.out}.cache"), **given)
     figures = train(arguments.folders, arguments.out, settings)
     print(f"Wrote {arguments.out}")

@@ -15,6 +15,7 @@ from vision_decode.models.smolvlm.head import RegionHead
 from vision_decode.training.features import View, Views
 from vision_decode.training.heads import name_indices
 from vision_decode.training.losses import Example, losses
+from vision_decode.training.muon import Muon
 from vision_decode.training.photos import Photo
 
 _BATCH = 6
@@ -45,7 +46,8 @@ def fit(
 
     A stopped run goes on from its last epoch.
     """
-    optimisers, dtype = _optimisers(head), fastest_float(torch.device("cpu"))
+    dtype = fastest_float(torch.device("cpu"))
+    optimisers = _optimisers(head, dtype)
     settings = hashlib.sha256(repr((head.shape, schedule, [(p.path.name, p.boxes) for p in photos])).encode())
     settings.update(head.scorer_in.weight.detach().numpy().tobytes())  # tells one starting head from another
     checkpoint = checkpoints / f"run-{settings.hexdigest()[:16]}.pt"
@@ -95,16 +97,13 @@ def _examples(head: RegionHead, photos: Sequence[Photo]) -> Callable[[Photo, Vie
     return example
 
 
-def _optimisers(head: RegionHead) -> list[torch.optim.Optimizer]:
+def _optimisers(head: RegionHead, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """Muon for the inner matrices: there is time for few epochs, and it needs few."""
     inner = {name for name, value in head.named_parameters() if value.ndim == 2 and min(value.shape) >= 16}
     inner.discard("name_vectors.weight")
     matrices = [value for name, value in head.named_parameters() if name in inner]
     others = [value for name, value in head.named_parameters() if name not in inner]
-    return [
-        torch.optim.Muon(matrices, weight_decay=0.1, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, weight_decay=0.01, betas=(0.9, 0.98)),
-    ]
+    return [Muon(matrices, dtype), torch.optim.AdamW(others, weight_decay=0.01, betas=(0.9, 0.98))]
 
 
 def _step(

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 
 from vision_decode.models.smolvlm.head import HeadShape, RegionHead
 from vision_decode.models.smolvlm.phrases import canonical_phrase, trained_name
@@ -17,8 +16,8 @@ from vision_decode.training.photos import Photo
 _MIN_PHOTOS_OF_A_NAME = 4
 
 
-def new_head(photos: Sequence[Photo], views: Views) -> RegionHead:
-    """An untrained head, sized for the features and standardising them."""
+def new_head(photos: Sequence[Photo], views: Views, inherited: RegionHead | None = None) -> RegionHead:
+    """A head sized for the features and standardising them. It is untrained, but for what a format 1 head hands on."""
     torch.manual_seed(0)
     counts = _photos_by_name(photos)
     names = tuple(sorted(name for name, count in counts.items() if count >= _MIN_PHOTOS_OF_A_NAME))
@@ -28,9 +27,10 @@ def new_head(photos: Sequence[Photo], views: Views) -> RegionHead:
     )
     _, maps, token_cells = sample[0].phrases.attention.shape
     grid, token_grid = round(sample[0].image.patches.shape[1] ** 0.5), round(token_cells**0.5)
-    head = RegionHead(
-        HeadShape(names, patches.shape[2], tokens.shape[2], maps, grid, token_grid, contour_width=contours.shape[2])
-    )
+    shape = HeadShape(names, patches.shape[2], tokens.shape[2], maps, grid, token_grid, contour_width=contours.shape[2])
+    if inherited:
+        shape = dataclasses.replace(shape, width=inherited.shape.width)
+    head = RegionHead(shape)
     for mean, scale, x in (
         (head.patch_mean, head.patch_scale, patches),
         (head.contour_mean, head.contour_scale, contours),
@@ -38,31 +38,35 @@ def new_head(photos: Sequence[Photo], views: Views) -> RegionHead:
         mean.copy_(x.mean(1, keepdim=True))
         scale.copy_(1 / x.std(1, keepdim=True).clamp(min=1e-3))
     head.token_mean.copy_(tokens.mean(1, keepdim=True))
-    head.name_photos.copy_(torch.tensor([counts[name] for name in names]))
+    if inherited:
+        kept = {key: value for key, value in _state_for(names, inherited).items() if not key.startswith("read.")}
+        head.load_state_dict(kept, strict=False)
+        for layer, old in zip(head.read, inherited.read[1:], strict=False):  # format 2 skips the first depth
+            layer.load_state_dict(old.state_dict())
     return head
 
 
 def extended_head(start: RegionHead, photos: Sequence[Photo]) -> RegionHead:
     """A copy with a vector for each name that it lacked. Two classes never share one, even if they are synonyms."""
-    counts = Counter(canonical_phrase(name) for photo in photos for name in photo.boxes)
-    added = tuple(sorted(name for name in counts if name not in start.shape.names))
-    head = RegionHead(dataclasses.replace(start.shape, names=start.shape.names + added))
-    state, known = start.state_dict(), len(start.shape.names)
-    sources = name_indices(start, added)  # a plural or a synonym starts from the name that it stood for
-    for key in ("name_vectors.weight", "name_vectors.bias"):
-        rows = torch.cat([state[key][:known], state[key].mean(0, keepdim=True)])
-        state[key] = torch.cat([rows[:known], rows[sources]])
-    state["name_photos"] = F.pad(state["name_photos"], (0, len(added))) + torch.tensor(
-        [counts[name] for name in head.shape.names]
-    )
-    head.load_state_dict(state)
+    added = {canonical_phrase(name) for photo in photos for name in photo.boxes} - set(start.shape.names)
+    head = RegionHead(dataclasses.replace(start.shape, names=start.shape.names + tuple(sorted(added))))
+    head.load_state_dict(_state_for(head.shape.names, start))
     return head
 
 
+def _state_for(names: Sequence[str], start: RegionHead) -> dict[str, torch.Tensor]:
+    """A plural or a synonym starts from the vector of the name that it stood for, and a new name from the mean."""
+    state = start.state_dict()
+    sources = name_indices(start, names) if names else torch.tensor([-1])
+    for key in ("name_vectors.weight", "name_vectors.bias"):
+        state[key] = torch.cat([state[key], state[key].mean(0, keepdim=True)])[sources]
+    return state
+
+
 def _photos_by_name(photos: Sequence[Photo]) -> dict[str, int]:
-    """A name that is a rare synonym of another is left out, so that it shares the other's vector."""
+    """A name that is a much rarer synonym of another is left out, so that it shares the other's vector."""
     counts = Counter(canonical_phrase(name) for photo in photos for name in photo.boxes)
-    return {name: count for name, count in counts.items() if counts[SYNONYMS.get(name, "")] < 5 * count}
+    return {name: count for name, count in counts.items() if counts[SYNONYMS.get(name, "")] < 2 * count}
 
 
 def name_indices(head: RegionHead, phrases: Sequence[str]) -> torch.Tensor:

@@ -23,11 +23,13 @@ from vision_decode.training.fitting import Schedule, Weights, fit
 from vision_decode.training.heads import extended_head, new_head
 from vision_decode.training.metrics import average_precision, measure
 from vision_decode.training.photos import Photo
+from vision_decode.training.selection import most_useful
 
 _EPOCHS = 8
 _MAX_EPOCHS = 30
 _TUNING_PHOTOS_SHOWN = 500  # a small folder gets more epochs
 _TUNING_RATE = 5e-4
+_UPGRADE_RATE = 1.5e-3  # a format 1 head has whole parts to learn
 _PHOTOS_TO_CHOOSE_ON = 30  # fewer held-out photos cannot tell two epochs apart
 
 
@@ -40,11 +42,14 @@ class Settings:
     from_scratch: bool = False
     views: int = 3
     epochs: int | None = None
+    limit: int | None = None  # of photos
 
 
 def train(folders: Sequence[Path], out: Path, settings: Settings) -> dict[str, float | None]:
     """Returns the default threshold, and the figures on the held-out photos."""
     photos = [photo for photo in read_folders(folders, "train") if photo.boxes or photo.absent]
+    if settings.limit:
+        photos = most_useful(photos, settings.limit)
     if not any(photo.boxes for photo in photos if not photo.held_out):
         raise InvalidRequest(f"{', '.join(map(str, folders))}: there are no labelled boxes to train on")
     _make(out.parent)
@@ -57,16 +62,12 @@ def train(folders: Sequence[Path], out: Path, settings: Settings) -> dict[str, f
 
 
 def open_features(settings: Settings) -> tuple[FeatureCache, TrainedHead | None]:
-    """Also the head to start from. A model that has none of the present format starts from nothing."""
+    """Also the head to start from. A model that has none starts from nothing."""
     source, placement = locate_model(settings.model), choose_placement(torch.device("cpu"), settings.dtype)
     backbone = Backbone(source, placement)
     contours = ContourTower(source, backbone.tower, placement)
     start = None if settings.from_scratch else find_head(source, settings.head, backbone.identity)
-    if start and not start.head.shape.contour_width:
-        if settings.head:
-            raise InvalidRequest(f"{settings.head} has head format 1, which serves but cannot be tuned; omit --head")
-        start = None
-    if start:
+    if start and start.head.shape.contour_width:
         check_contours(start, contours.identity)
     return FeatureCache(_make(settings.cache / backbone.identity[-16:]), backbone, contours), start
 
@@ -75,12 +76,15 @@ def fit_and_calibrate(
     photos: Sequence[Photo], features: FeatureCache, views: Views, start: TrainedHead | None, settings: Settings
 ) -> tuple[TrainedHead, dict[str, float | None]]:
     training, held_out = ([photo for photo in photos if photo.held_out == held] for held in (False, True))
-    if start:
+    if start and start.head.shape.contour_width:
         epochs = min(max(_EPOCHS, math.ceil(_TUNING_PHOTOS_SHOWN / len(training))), _MAX_EPOCHS)
         head, schedule = (
             extended_head(start.head, training),
             Schedule(settings.epochs or epochs, settings.views, _TUNING_RATE),
         )
+    elif start:
+        head = new_head(training, views, start.head)
+        schedule = Schedule(settings.epochs or _EPOCHS, settings.views, _UPGRADE_RATE)
     else:
         head, schedule = new_head(training, views), Schedule(settings.epochs or _EPOCHS, settings.views)
 

@@ -99,7 +99,6 @@ class RegionHead(nn.Module):
     patch_scale: Tensor
     contour_mean: Tensor
     contour_scale: Tensor
-    name_photos: Tensor
     token_mean: Tensor
     calibration: Tensor
     anchors: Tensor
@@ -124,7 +123,6 @@ class RegionHead(nn.Module):
             inputs = inputs[1:] + [shape.contour_width] * _DEPTHS
             self.register_buffer("contour_mean", torch.zeros(_DEPTHS, 1, shape.contour_width))
             self.register_buffer("contour_scale", torch.ones(_DEPTHS, 1, shape.contour_width))
-            self.register_buffer("name_photos", torch.zeros(len(shape.names)))  # how many taught each name
             self.read_appearance = nn.Linear(shape.contour_width, width)
             self.refiner, self.rescorer = BoxRefiner(width, shape.grid), Rescorer(_SCORER_WIDTH)
         self.read = nn.ModuleList(nn.Linear(size, width) for size in inputs)
