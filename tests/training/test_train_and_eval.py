@@ -104,6 +104,7 @@ def as_yolo(folder, names):
         (lambda folder: (folder / "annotations.json").unlink(), "cannot read"),
         (lambda folder: (folder / "annotations.json").write_text("{"), "not a COCO detection file"),
         (lambda folder: (folder / "annotations.json").write_text("{}"), "lacks the field or id 'categories'"),
+        (lambda folder: (as_yolo(folder, []) / "data.yaml").write_text("names: [nut, '']"), "a blank name"),
         (lambda folder: (folder / "images" / "1.png").unlink(), "1 labelled photos are missing"),
     ],
 )

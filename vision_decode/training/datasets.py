@@ -24,6 +24,8 @@ def read_folders(folders: Sequence[Path], split: Split = "val") -> list[Photo]:
             if photo := known.get(extra.path.name):
                 new = {name: boxes for name, boxes in extra.boxes.items() if name not in (*photo.boxes, *photo.absent)}
                 photo.boxes.update(new)
+    if any(not name.strip() for photo in photos for name in (*photo.boxes, *photo.absent)):
+        raise InvalidRequest(f"{', '.join(map(str, folders))}: a class has a blank name, so it cannot be asked for")
     if missing := [photo.path for photo in photos if not photo.path.is_file()]:
         raise InvalidRequest(f"{len(missing)} labelled photos are missing; the first is {missing[0]}")
     return photos
