@@ -84,8 +84,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threshold", type=float, default=0.7, help="for the rows that use one")
     parser.add_argument("--only", choices=("accuracy", "time"))
+    parser.add_argument("--limit", type=int, help="only the first photos")
     arguments = parser.parse_args()
-    detr, photos = Detr(), read_folders([arguments.folder])
+    detr, photos = Detr(), read_folders([arguments.folder])[: arguments.limit]
     if arguments.only != "time":
         print_accuracy(detr, photos, arguments.threshold)
     if arguments.only != "accuracy":

@@ -106,7 +106,7 @@ class FakeCuda:
         self._default = _Stream(self)
         self._thread = threading.local()
         self._pinned, self._written, self._read, self._in_flight = set(), {}, {}, []
-        self._recording = None
+        self._recording, self._kept = None, []
         monkeypatch.setattr(cuda_module, "cuda", self)
         monkeypatch.setattr(in_place, "import_kernel", lambda: plain_kernel)
 
@@ -116,6 +116,7 @@ class FakeCuda:
         def host_buffer(shape, dtype):
             buffer = torch.zeros(*shape, dtype=dtype)
             self._pinned.add(_memory(buffer))
+            self._kept.append(buffer)  # or a later engine's device buffer may get its address, and count as pinned
             return buffer
 
         device = cuda_module.CudaDevice(torch.device("cpu"))

@@ -23,6 +23,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--dtype", default="auto", help="auto (default), float32, bfloat16, float16 or int8")
     parser.add_argument("--head", type=Path, metavar="FILE", help="a region head made by `train`")
     parser.add_argument("--max-crops", type=int, metavar="N", help="cap on Moondream 2's crops of an image")
+    parser.add_argument("--input-size", type=int, metavar="PX", help="SmolVLM: 512 (default), 384 or 256")
     parser.add_argument("--trained", action="store_true", help="expect right answers from a folder or hub id too")
     parser.add_argument("--streams", type=int, nargs="+", metavar="N", help="to time (default 1 8, and 32 on a GPU)")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of timing (default 3; 0 for none)")
