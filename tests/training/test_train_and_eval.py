@@ -114,8 +114,8 @@ def test_a_damaged_folder_is_refused_with_the_cause(tmp_path, damage, message):
         read_folders([tmp_path])
 
 
-def test_the_packaged_head_is_format_1_and_small():
-    assert safe_open(PACKAGED, "pt").metadata()["version"] == "1"
+def test_the_packaged_head_is_format_2_and_small():
+    assert safe_open(PACKAGED, "pt").metadata()["version"] == "2"
     assert PACKAGED.stat().st_size < 15e6
     assert "zebra" in load_head(PACKAGED).head.shape.names
 

@@ -19,7 +19,7 @@ from vision_decode.training.photos import Photo
 _BOXES = 40
 _LOW_SCORE = 0.01
 _MIN_EXAMPLES = 20
-_ABSENT_EMPTY = 0.97
+_ABSENT_EMPTY = 0.95
 
 HeldOut = Iterable[tuple[Photo, View]]
 
@@ -68,7 +68,10 @@ def calibrate(head: RegionHead, held_out: HeldOut) -> list[Answers]:
 
 
 def choose_threshold(answers: Sequence[Answers]) -> float | None:
-    """The best F1 among thresholds that leave nearly all absent classes empty. None from too few objects."""
+    """The best F2 among thresholds that leave nearly all absent classes empty. None from too few objects.
+
+    F2 leans towards finding objects: a caller can drop a weak box by its score, but never sees a missed one.
+    """
     outcomes = _outcomes(answers)
     objects = sum(len(boxes) for answer in answers for boxes in answer.photo.boxes.values())
     absent = [boxes[0].score for a in answers for name, boxes in a.boxes.items() if boxes and name not in a.photo.boxes]
@@ -76,9 +79,9 @@ def choose_threshold(answers: Sequence[Answers]) -> float | None:
     def merit(threshold: float) -> tuple[bool, float]:
         kept = [right for score, right in outcomes if score >= threshold]
         quiet = sum(score < threshold for score in absent) >= _ABSENT_EMPTY * len(absent)
-        return quiet, 2 * sum(kept) / max(len(kept) + objects, 1)
+        return quiet, 5 * sum(kept) / max(len(kept) + 4 * objects, 1)
 
-    return max((step / 20 for step in range(2, 19)), key=merit) if objects >= _MIN_EXAMPLES else None
+    return max((step / 20 for step in range(4, 19)), key=merit) if objects >= _MIN_EXAMPLES else None
 
 
 def _outcomes(answers: Sequence[Answers]) -> list[tuple[float, bool]]:

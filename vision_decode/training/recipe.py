@@ -30,6 +30,7 @@ _MAX_EPOCHS = 30
 _TUNING_PHOTOS_SHOWN = 500  # a small folder gets more epochs
 _TUNING_RATE = 5e-4
 _UPGRADE_RATE = 1.5e-3  # a format 1 head has whole parts to learn
+_MEAN_MUST_GAIN = 1.0  # of AP50; less is noise on so few photos
 _PHOTOS_TO_CHOOSE_ON = 30  # fewer held-out photos cannot tell two epochs apart
 
 
@@ -111,7 +112,7 @@ def _load_best_mean(head: RegionHead, history: list[Weights], unseen: Callable[[
         load(count)
         ap50 = average_precision(held_out_answers(head, unseen())[1], held_only=True)["ap50"] or 0.0
         print(f"the mean of the last {count} epochs: AP50 {ap50:.1f} on the held-out photos", file=sys.stderr)
-        return ap50
+        return ap50 - _MEAN_MUST_GAIN * (count > 1)
 
     load(max({math.ceil(len(history) * share) for share in (0.001, 0.35, 0.7)}, key=merit))
 
