@@ -227,3 +227,13 @@ def test_a_newer_format_is_refused_by_its_version(batch, export, stored, out):
     (out / "job.json").write_text((out / "job.json").read_text().replace('"version": 1', '"version": 2'))
     export("csv").refused("version 2", "upgrade")
     batch(stored / "photos").refused("version 2")
+
+
+def test_a_job_goes_on_after_an_upgrade_changed_the_default_threshold(batch, folder_of, finder, monkeypatch):
+    batch(folder_of("a.png"))
+    info = finder.info()
+    monkeypatch.setattr(finder, "info", lambda: {**info, "default_threshold": 0.125})
+    ran = batch(folder_of("b.png"))
+    assert (ran.status, ran.names) == (0, ["a.png", "b.png"])
+    assert "The model has changed" in ran.err
+    assert json.loads((ran.folder / "job.json").read_text())["model"]["default_threshold"] == info["default_threshold"]

@@ -102,7 +102,6 @@ def _settings(job: Job) -> dict[str, Any]:
         model = job.model
         settings |= {"model": model.name, "head": model.head_sha256, "max_crops": model.max_crops}
         settings["input_size"] = model.input_size
-        settings["the model's default threshold"] = model.default_threshold
     return {"task": settings.pop("task"), **settings}
 
 

@@ -55,12 +55,23 @@ def run_job(job: Job, folder: Path, open_labeller: Callable[[], AbstractContextM
                     job = dataclasses.replace(job, model=labeller.model)
                     if stored:
                         check_same(stored, job, folder)
+                        job = _with_earlier_threshold(job, stored)
                     save_job(job, folder)
                     with closing(Ledger(folder)) as ledger:
                         summary = _label(source, labeller, ledger)
                         summary.set_aside = ledger.compact()
                 save_job(dataclasses.replace(job, finished=True), folder)
     return summary
+
+
+def _with_earlier_threshold(job: Job, stored: Job) -> Job:
+    """A release may bring a better head. The job goes on, and what it exported before stays as it was."""
+    assert job.model
+    assert stored.model
+    before, now = stored.model.default_threshold, job.model.default_threshold
+    if before != now:
+        say(f"The model has changed since this job began: its default threshold is {now:g}. The job keeps {before:g}.")
+    return dataclasses.replace(job, model=dataclasses.replace(job.model, default_threshold=before))
 
 
 def _label(source: Input, labeller: Labeller, ledger: Ledger) -> Summary:
