@@ -1,15 +1,12 @@
 """The decoder as one compiled call, beside the same decoder run layer by layer."""
 
 import ctypes
-import shutil
 from types import SimpleNamespace
 
 import pytest
 import torch
 from transformers import LlamaConfig, LlamaModel
 
-from vision_decode.device.precision import choose_placement
-from vision_decode.kernels import build
 from vision_decode.kv.attention import Abandoned, PagedAttention, StepAttention
 from vision_decode.kv.pages import KVShape, KVStore
 from vision_decode.models.smolvlm.decoder import Decoder
@@ -17,17 +14,13 @@ from vision_decode.models.smolvlm.decoder import Decoder
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(params=["avx512-vnni", "avx512", "avx2"])
-def decoder(request, monkeypatch):
-    if request.param not in build.instruction_sets() or not shutil.which("gcc"):
-        pytest.skip(f"needs gcc and a processor with {request.param}")
-    monkeypatch.setenv("VISION_DECODE_KERNELS", request.param)
-    torch.manual_seed(0)
+@pytest.fixture
+def decoder(int8):
     sizes = {"hidden_size": 96, "intermediate_size": 150, "head_dim": 64, "vocab_size": 16, "initializer_range": 0.1}
     config = LlamaConfig(**sizes, num_hidden_layers=3, num_attention_heads=4, num_key_value_heads=2)
     weights = {f"model.text_model.{name}": value for name, value in LlamaModel(config).state_dict().items()}
     weights["lm_head.weight"] = torch.randn(16, 96)
-    return Decoder(weights, SimpleNamespace(text_config=config), choose_placement(CPU, "int8"))
+    return Decoder(weights, SimpleNamespace(text_config=config), int8)
 
 
 def step():

@@ -1,7 +1,5 @@
 """Each compiled kernel beside plain torch, in every instruction set that this processor has."""
 
-import shutil
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -15,15 +13,6 @@ from vision_decode.models.layers import LayerNorm, Linear, full_attention
 
 CPU = torch.device("cpu")
 PLAIN = choose_placement(CPU, "float32")
-
-
-@pytest.fixture(params=["avx512-vnni", "avx512", "avx2"])
-def int8(request, monkeypatch):
-    if request.param not in build.instruction_sets() or not shutil.which("gcc"):
-        pytest.skip(f"needs gcc and a processor with {request.param}")
-    monkeypatch.setenv("VISION_DECODE_KERNELS", request.param)
-    torch.manual_seed(0)
-    return choose_placement(CPU, "int8")
 
 
 def error(got, expected):
