@@ -105,8 +105,8 @@ class FakeCuda:
         self.host_clock, self.waits, self.graphs = Counter(), Counter(), []
         self._default = _Stream(self)
         self._thread = threading.local()
-        self._pinned, self._written, self._read, self._in_flight = set(), {}, {}, []
-        self._recording, self._kept = None, []
+        self._pinned, self._written, self._read, self._in_flight = {}, {}, {}, []
+        self._recording = None
         monkeypatch.setattr(cuda_module, "cuda", self)
         monkeypatch.setattr(in_place, "import_kernel", lambda: plain_kernel)
 
@@ -115,8 +115,7 @@ class FakeCuda:
 
         def host_buffer(shape, dtype):
             buffer = torch.zeros(*shape, dtype=dtype)
-            self._pinned.add(_memory(buffer))
-            self._kept.append(buffer)  # or a later engine's device buffer may get its address, and count as pinned
+            self._pinned[_memory(buffer)] = buffer  # kept, or a later engine's device buffer may get its address
             return buffer
 
         device = cuda_module.CudaDevice(torch.device("cpu"))
@@ -209,14 +208,14 @@ class FakeCuda:
             _memory(t) for spec, arg in given for t in _tensors(arg) if spec.alias_info and spec.alias_info.is_write
         }
         used, mark = {_memory(tensor) for tensor in inputs}, stream.tick()
-        for memory in used - self._pinned:
+        for memory in used - self._pinned.keys():
             earlier = [self._written.get(memory), *(self._read.get(memory, {}).items() if memory in changed else ())]
             if any(other and stream.clock[other[0]] < other[1] for other in earlier):
                 self.faults.append(f"{operation} races with another stream")
             self._read.setdefault(memory, {})[stream] = mark[1]
         for memory in changed | ({_memory(tensor) for tensor in outputs} - used):
             self._written[memory], self._read[memory] = mark, {}
-        if operation is torch.ops.aten.copy_.default and used & self._pinned and stream is not self._default:
+        if operation is torch.ops.aten.copy_.default and used & self._pinned.keys() and stream is not self._default:
             self._transfer(mark, *args, **kwargs)
         return result
 

@@ -20,6 +20,8 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, matrices: Iterable[Tensor], dtype: torch.dtype) -> None:
         super().__init__(matrices, {"lr": 1e-3})
         self._dtype = dtype
+        for matrix in self.param_groups[0]["params"]:
+            self.state[matrix]["velocity"] = torch.zeros_like(matrix)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -27,7 +29,7 @@ class Muon(torch.optim.Optimizer):
         for matrix in group["params"]:
             if matrix.grad is None:
                 continue
-            velocity = self.state[matrix].setdefault("velocity", torch.zeros_like(matrix))
+            velocity = self.state[matrix]["velocity"]
             ahead = matrix.grad.lerp(velocity.lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
             matrix.mul_(1 - group["lr"] * _WEIGHT_DECAY)
             matrix.sub_(_orthogonalised(ahead.to(self._dtype)), alpha=group["lr"] * 0.2 * max(matrix.shape) ** 0.5)
