@@ -92,6 +92,14 @@ def test_a_grammar_is_never_fed_after_its_end(monkeypatch):
     assert not any(late)
 
 
+@pytest.mark.parametrize(("said", "field"), [(True, BOOLEAN), ("sky blue", {"enum": ["red", "sky blue"]})])
+def test_a_field_of_few_options_makes_no_zombie(said, field):
+    with Engine(ScriptedModel("Yes." if said is True else said)) as engine:
+        for _ in range(2):  # the second call waits out any zombie of the first
+            assert engine.extract(picture(0), record(part=field)).value == {"part": said}
+        assert engine.stats()["zombie_rows"] == 0
+
+
 def test_forced_tokens_cost_no_steps_of_their_own():
     steps = []
     for name in ("z", "z is a very long name that takes a great many tokens to spell"):

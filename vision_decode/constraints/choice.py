@@ -1,6 +1,7 @@
 """Lets a model spell any one of several answers, and stops it as soon as they are told apart."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,7 +15,9 @@ class ChoiceConstraint:
     def __init__(self, answers: Mapping[tuple[int, ...], int]) -> None:
         """`answers` gives the option that each run of tokens stands for. No run is the start of another."""
         self._left = answers
-        self.budget = max(map(len, answers))
+        # No more than it can take to tell them apart, since a length stop makes no zombie.
+        runs = sorted(answers)
+        self.budget = 1 + max((_shared(a, b) for a, b in pairwise(runs) if answers[a] != answers[b]), default=0)
         self.finish: Finish | None = None
 
     @property
@@ -35,3 +38,7 @@ class ChoiceConstraint:
 
     def exhaust(self) -> None:
         self.finish = "limit"
+
+
+def _shared(a: Sequence[int], b: Sequence[int]) -> int:
+    return next(index for index, (mine, other) in enumerate(zip(a, b, strict=False)) if mine != other)
