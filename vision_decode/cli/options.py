@@ -16,16 +16,21 @@ Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 _ENGINE_FLAGS = ("model", "device", "dtype", "pipelined", "head", "max_crops", "input_size", "max_pixels")
 
 
-def add_model_flags(parser: argparse.ArgumentParser, *, server: bool = True) -> None:
-    """Each defaults to None, which leaves `Engine`'s own default."""
+def add_loading_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    """Which model, where and how. Each defaults to None, which leaves `Engine`'s own default."""
     group = parser.add_argument_group("model")
     group.add_argument("--model", help="smolvlm-256m (default), moondream2, a hub id or a folder")
     group.add_argument("--device", help="auto (default), cpu, cuda or cuda:N")
     group.add_argument("--dtype", help="auto (default), float32, bfloat16, float16 or int8")
-    group.add_argument("--pipelined", action=argparse.BooleanOptionalAction, help="overlap host and device (default)")
     group.add_argument("--head", metavar="FILE", help="a region head made by `train`")
     group.add_argument("--max-crops", type=int, metavar="N", help="cap on Moondream 2's crops of an image")
     group.add_argument("--input-size", type=int, metavar="PX", help="SmolVLM: 512 (default), or 384 or 256 for speed")
+    return group
+
+
+def add_model_flags(parser: argparse.ArgumentParser, *, server: bool = True) -> None:
+    group = add_loading_flags(parser)
+    group.add_argument("--pipelined", action=argparse.BooleanOptionalAction, help="overlap host and device (default)")
     group.add_argument("--max-pixels", type=int, metavar="N", help="refuse larger images (default 100,000,000)")
     if server:
         group = parser.add_argument_group("server")

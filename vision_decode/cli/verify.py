@@ -6,7 +6,7 @@ import json
 from functools import partial
 from pathlib import Path
 
-from vision_decode.cli.options import Commands
+from vision_decode.cli.options import Commands, add_loading_flags
 from vision_decode.errors import InvalidRequest
 
 _MAX_STREAMS = 64
@@ -16,22 +16,18 @@ _VERDICTS = {True: "pass", False: "FAIL", None: "skip"}
 def register(commands: Commands) -> None:
     summary = "check that this device and model compute correctly, and measure the gain from pipelining"
     parser = commands.add_parser("verify", help=summary, description=f"{summary}. Exits with 1 if a check fails.")
-    weights = parser.add_mutually_exclusive_group()
-    weights.add_argument("--model", help="smolvlm-256m (default), moondream2, a hub id or a folder")
-    weights.add_argument("--random-weights", action="store_true", help="Moondream 2 at full size, with no download")
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    parser.add_argument("--dtype", default="auto", help="auto (default), float32, bfloat16, float16 or int8")
-    parser.add_argument("--head", type=Path, metavar="FILE", help="a region head made by `train`")
-    parser.add_argument("--max-crops", type=int, metavar="N", help="cap on Moondream 2's crops of an image")
-    parser.add_argument("--input-size", type=int, metavar="PX", help="SmolVLM: 512 (default), 384 or 256")
+    model = add_loading_flags(parser)
+    model.add_argument("--random-weights", action="store_true", help="Moondream 2 at full size, with no download")
     parser.add_argument("--trained", action="store_true", help="expect right answers from a folder or hub id too")
     parser.add_argument("--streams", type=int, nargs="+", metavar="N", help="to time (default 1 8, and 32 on a GPU)")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of timing (default 3; 0 for none)")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run, device="auto", dtype="auto")
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    if arguments.random_weights and arguments.model is not None:
+        raise InvalidRequest("--random-weights is not allowed with --model")
     if arguments.rounds < 0:
         raise InvalidRequest(f"--rounds is {arguments.rounds}; it must be 0 or more")
     for count in arguments.streams or ():
@@ -44,7 +40,8 @@ def _run(arguments: argparse.Namespace) -> int:
     from vision_decode.verification.run import verify
 
     name = "smolvlm-256m" if arguments.model is None else arguments.model
-    options = ModelOptions(arguments.head, arguments.max_crops, arguments.input_size)
+    head = None if arguments.head is None else Path(arguments.head)
+    options = ModelOptions(head, arguments.max_crops, arguments.input_size)
     published = not arguments.random_weights and name in (*SHORT_NAMES, *SHORT_NAMES.values())
     findings = verify(
         partial(random_model, options=options)
