@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from vision_decode import Engine
 from vision_decode.cli.evaluate import print_figures
-from vision_decode.models.smolvlm.colours import COLOURS
+from vision_decode.models.smolvlm.colours import COLOUR_WORDS, COLOURS
 from vision_decode.models.smolvlm.head_file import PACKAGED, load_head
 from vision_decode.models.smolvlm.phrases import read_phrase
 from vision_decode.training.coco import read_coco
@@ -125,11 +125,11 @@ def colours(engine, arguments):
     for photo in read_coco(arguments.folder / "annotations.json", arguments.photos / "images"):
         for phrase, truth in photo.boxes.items():
             words = re.split(" with | made ", phrase)[0].split()
-            named = [word for word in words[:-1] if word in COLOURS]
+            named = [word for word in words[:-1] if word in COLOUR_WORDS]
             if len(named) == 1 and read_phrase(f"{named[0]} {words[-1]}", names).colour:
                 cases.append((photo, named[0], words[-1], truth))
     for photo, colour, name, truth in tqdm(cases[: arguments.limit], mininterval=5):
-        wrong = {ranges: word for word, ranges in COLOURS.items() if ranges != COLOURS[colour]}.values()
+        wrong = [word for word in COLOURS if word != COLOUR_WORDS[colour]]
         asked = [("the name alone", name), ("its colour", f"{colour} {name}")]
         for title, phrase in asked + [("another colour", f"{word} {name}") for word in wrong]:
             found[title].append(any(claim >= 0 for claim in matches(engine.detect(photo.path, phrase).objects, truth)))

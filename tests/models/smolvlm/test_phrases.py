@@ -42,6 +42,7 @@ def test_a_trained_name_is_never_taken_for_a_synonym():
         ("logo in the center", Reading("logo", None, Place("middle"))),
         ("the red sofa", Reading("couch", "couch", colour="red")),
         ("brown dogs on the left", Reading("dog", "dog", Place("left", several=True), "brown")),
+        ("silver bus", Reading("bus", "bus", colour="grey")),
         ("red panda", Reading("red panda", None)),
         ("white person", Reading("white person", None)),
         ("right whale", Reading("right whale", None)),

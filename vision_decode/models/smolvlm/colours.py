@@ -20,13 +20,13 @@ COLOURS = {
     "purple": ((252, 315), (0.22, 1.0), (0.2, 1.0)),
     "pink": ((305, 365), (0.18, 0.7), (0.55, 1.0)),
 }
-COLOURS |= {"gray": COLOURS["grey"], "silver": COLOURS["grey"]}
+COLOUR_WORDS = {colour: colour for colour in COLOURS} | {"gray": "grey", "silver": "grey"}
 
 _GRID = 128
 _CORE = 0.8  # of a box's sides; its rim is mostly background
 # How much of a box has a colour when people name the object by it. Shadows, glass and roads are dull anyway.
 _VIVID_SHARE = 0.11
-_DULL_SHARES = {"black": 0.35, "grey": 0.35, "gray": 0.35, "silver": 0.35, "white": 0.22, "brown": 0.25}
+_DULL_SHARES = {"black": 0.35, "grey": 0.35, "white": 0.22, "brown": 0.25}
 
 
 def coloured(colour: str, pixels: Tensor, boxes: Tensor, logits: Tensor) -> Tensor:

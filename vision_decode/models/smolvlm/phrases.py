@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass
 
-from vision_decode.models.smolvlm.colours import COLOURS
+from vision_decode.models.smolvlm.colours import COLOUR_WORDS
 from vision_decode.models.smolvlm.places import Extreme, Place
 from vision_decode.models.smolvlm.synonyms import SYNONYMS
 
@@ -33,7 +33,7 @@ _PLACE_BEFORE = re.compile(
     r"(?P<word>(?:left|right|top|upper|bottom)(?=[- ]?most )|largest|biggest|smallest)(?:[- ]?most)? (?P<rest>.+)"
 )
 # Only before a trained name, since elsewhere it is often part of one: a red panda, a blue whale.
-_COLOUR_BEFORE = re.compile(rf"(?P<word>{'|'.join(COLOURS)}) (?P<rest>.+)")
+_COLOUR_BEFORE = re.compile(rf"(?P<word>{'|'.join(COLOUR_WORDS)}) (?P<rest>.+)")
 _NOT_BY_COLOUR = ("person", "traffic light")  # a colour word does not describe most of their pixels
 
 
@@ -54,7 +54,7 @@ def read_phrase(phrase: str, names: Container[str]) -> Reading:
     if not name and (described := _COLOUR_BEFORE.fullmatch(rest)):
         noun = trained_name(described["rest"], names)
         if noun and noun not in _NOT_BY_COLOUR:
-            rest, name, colour = described["rest"], noun, described["word"]
+            rest, name, colour = described["rest"], noun, COLOUR_WORDS[described["word"]]
     if not placed:
         return Reading(name or rest, name, colour=colour)
     plural = name is not None and name not in (rest, SYNONYMS.get(rest))
