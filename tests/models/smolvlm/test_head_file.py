@@ -1,14 +1,13 @@
-"""`version_1/` holds a small head written by the code of format 1, and what that code scored with it."""
+"""Each `version_N/` holds a small head written by the code of that format, and what that code scored with it."""
 
 import json
 from pathlib import Path
 
+import pytest
 import torch
 
 from vision_decode.models.smolvlm.backbone import ImageEvidence, PhraseEvidence
-from vision_decode.models.smolvlm.head_file import load_head
-
-VERSION_1 = Path(__file__).with_name("version_1")
+from vision_decode.models.smolvlm.head_file import VERSION, load_head
 
 
 def wave(*shape):
@@ -16,13 +15,15 @@ def wave(*shape):
 
 
 def best_of(head):
-    scene = head.scene(ImageEvidence(wave(3, 16, 8), wave(3, 4, 8)))
+    scene = head.scene(ImageEvidence(wave(3, 16, 8), wave(3, 4, 8), wave(3, 16, 6)))
     logits = head.score(
         scene, PhraseEvidence(wave(2, 6, 4) - 2, wave(2, 3, 8), wave(2, 8), wave(2)), torch.tensor([-1, 1])
     )
     return torch.cat([logits.amax(1, keepdim=True), scene.boxes[logits.argmax(1)]], dim=1)
 
 
-def test_a_head_of_format_1_scores_as_it_did():
-    expected = torch.tensor(json.loads((VERSION_1 / "best.json").read_text()))
-    torch.testing.assert_close(best_of(load_head(VERSION_1 / "head.safetensors").head), expected, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_head_of_each_format_scores_as_it_did(version):
+    folder = Path(__file__).with_name(f"version_{version}")
+    expected = torch.tensor(json.loads((folder / "best.json").read_text()))
+    torch.testing.assert_close(best_of(load_head(folder / "head.safetensors").head), expected, atol=1e-4, rtol=1e-4)
