@@ -105,6 +105,7 @@ class Engine(Calls):
         """The model that answers, and its limits."""
         return {
             "model": self._model.info.name,
+            "head": self._model.info.head,
             "device": str(self._placement.device),
             "dtype": self._placement.name,
             "default_threshold": self._model.info.default_threshold,

@@ -237,3 +237,16 @@ def test_a_job_goes_on_after_an_upgrade_changed_the_default_threshold(batch, fol
     assert (ran.status, ran.names) == (0, ["a.png", "b.png"])
     assert "The model has changed" in ran.err
     assert json.loads((ran.folder / "job.json").read_text())["model"]["default_threshold"] == info["default_threshold"]
+
+
+def test_a_job_is_refused_by_a_model_that_now_serves_another_head(batch, folder_of, finder, monkeypatch):
+    info = finder.info()
+
+    def with_head(head, photo):
+        monkeypatch.setattr(finder, "info", lambda: {**info, "head": head})
+        return batch(folder_of(photo))
+
+    assert with_head("", "a.png").status == 0
+    assert with_head("packaged", "b.png").status == 0  # a job that recorded none goes on
+    assert with_head("", "c.png").status == 0  # an older server cannot say
+    with_head("sha256:ab", "d.png").refused("head", "packaged", "sha256:ab")

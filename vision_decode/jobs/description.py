@@ -26,6 +26,7 @@ class ModelIdentity:
     head_sha256: str | None = None
     max_crops: int | None = None
     input_size: int | None = None
+    served_head: str | None = None  # as `info()` names it; older jobs and servers do not say
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ def check_same(stored: Job, asked: Job, folder: Path) -> None:
     before, now = _settings(stored), _settings(asked)
     if not stored.origin.path.exists():  # it has moved, and fingerprints will tell whether its files are the same
         del now["input"]
+    if not (before.get("the model's head") and now.get("the model's head")):
+        now.pop("the model's head", None)
     for name, value in now.items():
         if before.get(name) != value:
             raise InvalidRequest(
@@ -101,7 +104,7 @@ def _settings(job: Job) -> dict[str, Any]:
     if job.model:
         model = job.model
         settings |= {"model": model.name, "head": model.head_sha256, "max_crops": model.max_crops}
-        settings["input_size"] = model.input_size
+        settings |= {"input_size": model.input_size, "the model's head": model.served_head}
     return {"task": settings.pop("task"), **settings}
 
 

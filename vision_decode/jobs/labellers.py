@@ -29,4 +29,5 @@ def identify(info: Mapping[str, Any], engine_options: Mapping[str, Any]) -> Mode
     digest = hashlib.sha256(Path(head).read_bytes()).hexdigest() if head else None
     # Six places, since a server may send it in single precision.
     threshold = round(float(info["default_threshold"]), 6)
-    return ModelIdentity(name, threshold, digest, engine_options.get("max_crops"), engine_options.get("input_size"))
+    max_crops, input_size = engine_options.get("max_crops"), engine_options.get("input_size")
+    return ModelIdentity(name, threshold, digest, max_crops, input_size, info.get("head") or None)

@@ -71,7 +71,8 @@ def _with_earlier_threshold(job: Job, stored: Job) -> Job:
     before, now = stored.model.default_threshold, job.model.default_threshold
     if before != now:
         say(f"The model has changed since this job began: its default threshold is {now:g}. The job keeps {before:g}.")
-    return dataclasses.replace(job, model=dataclasses.replace(job.model, default_threshold=before))
+    head = job.model.served_head or stored.model.served_head
+    return dataclasses.replace(job, model=dataclasses.replace(job.model, default_threshold=before, served_head=head))
 
 
 def _label(source: Input, labeller: Labeller, ledger: Ledger) -> Summary:

@@ -23,6 +23,7 @@ class ModelInfo:
     prefix_causal: bool
     kv: KVShape
     image_side: int | None  # detail beyond this many pixels a side is not used
+    head: str = ""  # "packaged", or the digest of another region head's file
 
 
 @dataclass(frozen=True)

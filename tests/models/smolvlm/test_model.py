@@ -1,4 +1,5 @@
 import dataclasses
+import hashlib
 import shutil
 
 import numpy as np
@@ -85,6 +86,10 @@ def test_in_float32_an_answer_is_the_same_alone_blocking_and_in_a_mixed_batch(ex
     for got, expected in zip(together[::2], alone[::2], strict=True):
         assert expected.objects
         assert_within_one_bin(got, expected)
+
+
+def test_info_names_the_head_by_its_file(tiny, tiny_model):
+    assert tiny.info()["head"] == "sha256:" + hashlib.sha256((tiny_model / FILE_NAME).read_bytes()).hexdigest()
 
 
 def test_a_phrase_gets_the_same_boxes_alone_and_among_others(tiny):

@@ -1,6 +1,7 @@
 """A trained head on disk: safetensors, with a format version and the identity of the model that it reads."""
 
 import dataclasses
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ class TrainedHead:
     base_model: str  # Backbone.identity
     threshold: float
     contour_model: str = ""  # ContourTower.identity
+    identity: str = ""  # set by `find_head`
 
 
 def save_head(trained: TrainedHead, file: Path) -> None:
@@ -70,7 +72,8 @@ def find_head(source: str | Path, given: Path | None, base_model: str) -> Traine
     trained = load_head(own or PACKAGED)
     if own and trained.base_model != base_model:
         raise InvalidRequest(f"the region head {own} was trained on other weights than those of {source}")
-    return trained if trained.base_model == base_model else None
+    identity = "sha256:" + hashlib.sha256(own.read_bytes()).hexdigest() if own else "packaged"
+    return dataclasses.replace(trained, identity=identity) if trained.base_model == base_model else None
 
 
 def check_contours(trained: TrainedHead, contour_model: str) -> None:

@@ -92,6 +92,7 @@ class SmolVLM:
             prefix_causal=True,
             kv=KVShape(decoder.layer_count, decoder.kv_heads, decoder.head_size, cache_dtype),
             image_side=backbone.tower.image_size,
+            head=trained.identity if trained else "",
         )
         self.vocabulary = Vocabulary(prompts.tokenizer, text.vocab_size, prompts.end_id, leading_space=True)
 

@@ -1,4 +1,4 @@
-# Made by protos/generate.py from the proto with SHA-256 e60fa4955143e199aad2ac1bd429405f2c4d54f413ce6fcdb069c95ebd0b4da9
+# Made by protos/generate.py from the proto with SHA-256 63ffb80712a21b17feef94b114e479391c370d35b71d4b6532355e99b5cb4067
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -327,7 +327,7 @@ class InfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("model", "device", "dtype", "default_threshold", "max_tokens", "max_pixels", "version", "max_message_bytes", "max_queue", "max_queue_bytes", "max_frame_streams", "max_phrases", "max_objects")
+    __slots__ = ("model", "device", "dtype", "default_threshold", "max_tokens", "max_pixels", "version", "max_message_bytes", "max_queue", "max_queue_bytes", "max_frame_streams", "max_phrases", "max_objects", "head")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
@@ -341,6 +341,7 @@ class InfoResponse(_message.Message):
     MAX_FRAME_STREAMS_FIELD_NUMBER: _ClassVar[int]
     MAX_PHRASES_FIELD_NUMBER: _ClassVar[int]
     MAX_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
     model: str
     device: str
     dtype: str
@@ -354,7 +355,8 @@ class InfoResponse(_message.Message):
     max_frame_streams: int
     max_phrases: int
     max_objects: int
-    def __init__(self, model: _Optional[str] = ..., device: _Optional[str] = ..., dtype: _Optional[str] = ..., default_threshold: _Optional[float] = ..., max_tokens: _Optional[int] = ..., max_pixels: _Optional[int] = ..., version: _Optional[str] = ..., max_message_bytes: _Optional[int] = ..., max_queue: _Optional[int] = ..., max_queue_bytes: _Optional[int] = ..., max_frame_streams: _Optional[int] = ..., max_phrases: _Optional[int] = ..., max_objects: _Optional[int] = ...) -> None: ...
+    head: str
+    def __init__(self, model: _Optional[str] = ..., device: _Optional[str] = ..., dtype: _Optional[str] = ..., default_threshold: _Optional[float] = ..., max_tokens: _Optional[int] = ..., max_pixels: _Optional[int] = ..., version: _Optional[str] = ..., max_message_bytes: _Optional[int] = ..., max_queue: _Optional[int] = ..., max_queue_bytes: _Optional[int] = ..., max_frame_streams: _Optional[int] = ..., max_phrases: _Optional[int] = ..., max_objects: _Optional[int] = ..., head: _Optional[str] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ()
