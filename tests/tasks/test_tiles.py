@@ -41,11 +41,12 @@ def test_an_object_in_three_views_is_one_box_at_its_place():
     assert (box.score, *box.corners) == pytest.approx((0.7, *place))
 
 
-def test_the_part_of_an_object_that_a_tile_cuts_off_is_not_another():
+@pytest.mark.parametrize("short", [0, 0.04])
+def test_the_part_of_an_object_that_a_tile_cuts_off_is_not_another(short):
     views = {
         WHOLE: [seen(WHOLE, 0.8, (0.1, 0.2, 0.9, 0.8))],
-        LEFT: [seen(LEFT, 0.9, (0.1, 0.2, 0.6, 0.8))],
-        RIGHT: [seen(RIGHT, 0.9, (0.4, 0.2, 0.9, 0.8))],
+        LEFT: [seen(LEFT, 0.9, (0.1, 0.2, 0.6 - short, 0.8))],
+        RIGHT: [seen(RIGHT, 0.9, (0.4 + short, 0.2, 0.9, 0.8))],
     }
     assert [(box.score, *box.corners) for box in merge(views)] == [pytest.approx((0.8, 0.1, 0.2, 0.9, 0.8))]
 

@@ -11,6 +11,7 @@ WHOLE: Rectangle = (0.0, 0.0, 1.0, 1.0)
 
 _SAME_OBJECT_IOU = 0.45
 _EDGE = 0.015  # of a tile: a box this near its inner edge is taken as cut by it
+_LOOSENESS = 0.1  # of a box: it may stop this far short of the edge that cuts its object
 _SHARP_SIZE = 0.1  # of a view: a smaller object is seen less well in it
 
 
@@ -33,7 +34,8 @@ def merge(views: Mapping[Rectangle, Sequence[Box]]) -> list[Box]:
     high = np.where(windows[:, 2:] < 1, windows[:, 2:] - margins, np.inf)
     sides = corners[:, 2:] - corners[:, :2]
     areas = sides.prod(1)
-    left = ((corners[:, :2] >= low[view]) & (corners[:, 2:] <= high[view])).all(1)
+    starts, ends = corners[:, :2] - _LOOSENESS * sides, corners[:, 2:] + _LOOSENESS * sides
+    left = ((starts >= low[view]) & (ends <= high[view])).all(1)
 
     merged = []
     for first in np.argsort(-scores, kind="stable"):
@@ -45,7 +47,7 @@ def merge(views: Mapping[Rectangle, Sequence[Box]]) -> list[Box]:
         left[members] = False
         beliefs = np.zeros(len(windows))
         np.maximum.at(beliefs, view[members], scores[members])
-        witnesses = ((box[:2] >= low) & (box[2:] <= high)).all(1) | (beliefs > 0)
+        witnesses = ((starts[first] >= low) & (ends[first] <= high)).all(1) | (beliefs > 0)
         weights = witnesses * np.minimum(areas[first] / extents.prod(1) / _SHARP_SIZE**2, 1) + 1e-12
         say = weights[view[members]] * scores[members] ** 2 + 1e-30
         mean = np.average(corners[members], axis=0, weights=say).clip(0, 1)
