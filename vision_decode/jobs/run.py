@@ -55,7 +55,7 @@ def run_job(job: Job, folder: Path, open_labeller: Callable[[], AbstractContextM
                     job = dataclasses.replace(job, model=labeller.model)
                     if stored:
                         check_same(stored, job, folder)
-                        job = _with_earlier_threshold(job, stored)
+                        job = _continuing(job, stored)
                     save_job(job, folder)
                     with closing(Ledger(folder)) as ledger:
                         summary = _label(source, labeller, ledger)
@@ -64,7 +64,7 @@ def run_job(job: Job, folder: Path, open_labeller: Callable[[], AbstractContextM
     return summary
 
 
-def _with_earlier_threshold(job: Job, stored: Job) -> Job:
+def _continuing(job: Job, stored: Job) -> Job:
     """A release may bring a better head. The job goes on, and what it exported before stays as it was."""
     assert job.model
     assert stored.model
