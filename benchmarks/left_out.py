@@ -18,6 +18,7 @@ from vision_decode.models.smolvlm.head_file import PACKAGED, load_head, save_hea
 from vision_decode.models.smolvlm.phrases import trained_name
 from vision_decode.training.datasets import read_folders
 from vision_decode.training.recipe import Settings, fit_and_calibrate, open_features
+from vision_decode.training.selection import most_useful
 
 
 def labelled_only(photos, features, keep):
@@ -44,25 +45,29 @@ def main():
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--val", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=7)
+    parser.add_argument("--limit", type=int, default=2600, help="photos; the defaults are the packaged head's")
     arguments = parser.parse_args()
     classes = [c["name"] for c in json.loads((arguments.folders[0] / "annotations.json").read_bytes())["categories"]]
     left_out = classes[4::5]
     others = [name for name in classes if name not in left_out]
-    photos = read_folders(arguments.folders)
+    photos = [photo for photo in read_folders(arguments.folders, "train") if photo.boxes or photo.absent]
+    photos = most_useful(photos, arguments.limit)
     val = [photo for photo in read_folders([arguments.val]) if photo.boxes.keys() & set(left_out)]
     settings = Settings(arguments.cache, from_scratch=True, epochs=arguments.epochs)
     features, _ = open_features(settings)
 
-    file = arguments.cache / f"left-out-{arguments.epochs}.safetensors"
+    file = arguments.cache / f"left-out-{arguments.limit}-{arguments.epochs}.safetensors"
     if not file.exists():
         kept, views = labelled_only(photos, features, lambda name: not trained_name(name, left_out))
         save_head(fit_and_calibrate(kept, features, views, None, settings)[0], file)
-    blind, full = (ap50_by_class(load_head(head), val, features) for head in (file, PACKAGED))
-    print(", ".join(f"{name} {blind[name]:.0f}/{full[name]:.0f}" for name in left_out))
-    for title, names in (("the 16 left out", left_out), (f"the other classes of those {len(val)} photos", others)):
-        without, packaged = mean(blind, names), mean(full, names)
-        print(f"AP50 on {title}: {without:.1f}, against the packaged head's {packaged:.1f}: {without / packaged:.0%}")
+    for with_scout in (True, False):
+        blind, full = (ap50_by_class(load_head(h), val, features, with_scout=with_scout) for h in (file, PACKAGED))
+        print("As served:" if with_scout else "With no scout, which may have learned these classes elsewhere:")
+        print(", ".join(f"{name} {blind[name]:.0f}/{full[name]:.0f}" for name in left_out))
+        for title, names in (("the 16 left out", left_out), (f"the other classes of those {len(val)} photos", others)):
+            without, packaged = mean(blind, names), mean(full, names)
+            print(f"AP50 on {title}: {without:.1f}, against the packaged {packaged:.1f}: {without / packaged:.0%}")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,23 @@
 """A SmolVLM folder with random weights, small enough to load in a test or a subprocess."""
 
+import json
+
 import torch
+from tokenizers.pre_tokenizers import ByteLevel
 from transformers import (
     Dinov2Config,
     Dinov2Model,
     Idefics3Config,
     Idefics3ForConditionalGeneration,
+    OwlViTConfig,
+    OwlViTForObjectDetection,
     PreTrainedTokenizerFast,
 )
 
 from tests.fakes.tokenizer import small_tokenizer
 from vision_decode.device.precision import Placement
+from vision_decode.models.smolvlm import scout
+from vision_decode.models.smolvlm.arbiter import Arbiter
 from vision_decode.models.smolvlm.backbone import Backbone
 from vision_decode.models.smolvlm.contours import SUBFOLDER, ContourTower
 from vision_decode.models.smolvlm.head import HeadShape, RegionHead
@@ -58,5 +65,23 @@ def write_tiny_smolvlm(folder):
     placement = Placement(torch.device("cpu"), torch.float32)
     backbone = Backbone(folder, placement)
     contours = ContourTower(folder, backbone.tower, placement)
-    save_head(TrainedHead(head, backbone.identity, 0.3, contours.identity), folder / FILE_NAME)
+    _write_tiny_scout(folder / scout.SUBFOLDER, {**shared, "num_attention_heads": 2})
+    arbiter, scout_model = Arbiter(2, 32), scout.Scout(folder, placement).identity
+    save_head(TrainedHead(head, backbone.identity, 0.3, contours.identity, arbiter, scout_model), folder / FILE_NAME)
     return folder
+
+
+def _write_tiny_scout(folder, sizes):
+    letters = sorted(ByteLevel.alphabet())
+    tokens = [*letters, *(letter + "</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    text = {**sizes, "vocab_size": len(tokens), "bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
+    vision = {**sizes, "image_size": 96, "patch_size": 16}
+    model = OwlViTForObjectDetection(OwlViTConfig(text_config=text, vision_config=vision, projection_dim=32))
+    for layer in (*model.box_head.children(), *model.class_head.children()):
+        for parameter in layer.parameters():
+            torch.nn.init.normal_(parameter, std=0.12)
+    torch.nn.init.constant_(model.class_head.logit_shift.bias, -3.0)
+    model.save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "CLIPTokenizer"}')

@@ -114,15 +114,15 @@ def test_a_damaged_folder_is_refused_with_the_cause(tmp_path, damage, message):
         read_folders([tmp_path])
 
 
-def test_the_packaged_head_is_format_2_and_small():
-    assert safe_open(PACKAGED, "pt").metadata()["version"] == "2"
+def test_the_packaged_head_is_format_3_and_small():
+    assert safe_open(PACKAGED, "pt").metadata()["version"] == "3"
     assert PACKAGED.stat().st_size < 15e6
     assert "zebra" in load_head(PACKAGED).head.shape.names
 
 
 def test_a_head_from_a_later_release_or_another_model_is_refused(tiny_model, tmp_path, capsys):
     file = tiny_model / FILE_NAME
-    save_file(load_file(file), tmp_path / "later", {**safe_open(file, "pt").metadata(), "version": "3"})
+    save_file(load_file(file), tmp_path / "later", {**safe_open(file, "pt").metadata(), "version": "4"})
     with pytest.raises(InvalidRequest, match="upgrade"):
         load_head(tmp_path / "later")
     folder = write_squares(tmp_path, 1, 0)

@@ -40,7 +40,10 @@ def reading_checkpoint(source: str | Path, family: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InvalidRequest(f"{source} is not a whole {family} checkpoint: it lacks {error}") from error
-    except (OSError, ValueError, SafetensorError) as error:
+    except Exception as error:
+        # The tokenizers library raises the base class itself for a damaged file.
+        if not isinstance(error, OSError | ValueError | SafetensorError) and type(error) is not Exception:
+            raise
         cause = str(error).partition("\n")[0]
         raise InvalidRequest(f"cannot load the model {source}: {cause}") from error
 

@@ -1,12 +1,12 @@
 """On photos that were held out of training: scores into probabilities, and the default threshold."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from vision_decode.device.precision import fastest_float
+from vision_decode.models.smolvlm.arbiter import Opinion
 from vision_decode.models.smolvlm.boxes import pairwise_iou
 from vision_decode.models.smolvlm.head import RegionHead
 from vision_decode.models.smolvlm.search import SUPPRESS_IOU, voted
@@ -22,24 +22,37 @@ _MIN_EXAMPLES = 20
 _ABSENT_EMPTY = 0.95
 
 HeldOut = Iterable[tuple[Photo, View]]
+BothWays = tuple[list[Answers], list[Answers]]  # as if every name were new, and as it is
 
 
 @torch.no_grad()
-def held_out_answers(head: RegionHead, held_out: HeldOut) -> tuple[list[Answers], list[Answers]]:
-    """What the engine would answer, from cached features: as if every name were new, and as it is."""
-    as_new: list[Answers] = []
-    as_trained: list[Answers] = []
+def opinions(head: RegionHead, view: View) -> list[Opinion]:
+    """As if every name were new, and as it is."""
+    names = name_indices(head, view.names)
+    scene = head.scene(view.image, in_bfloat16=fastest_float(names.device) == torch.bfloat16)
+    return [
+        Opinion(scene.boxes, head.calibrated(head.score(scene, view.phrases, way), way), view.phrases.presence, way)
+        for way in (torch.full_like(names, -1), names)
+    ]
+
+
+@torch.no_grad()
+def held_out_answers(head: RegionHead, held_out: HeldOut) -> BothWays:
+    """What the engine would answer with no scout, from cached features."""
+    both: BothWays = [], []
     for photo, view in held_out:
-        names = name_indices(head, view.names)
-        scene = head.scene(view.image, in_bfloat16=fastest_float(names.device) == torch.bfloat16)
-        for answers, indices in ((as_new, torch.full_like(names, -1)), (as_trained, names)):
-            logits = head.score(scene, view.phrases, indices)
-            found = zip(view.names, voted(scene.boxes, logits), head.calibrated(logits, indices).sigmoid(), strict=True)
-            boxes = {name: _best_first(name, corners, scores) for name, corners, scores in found}
-            tops = {name: best[0] for name, best in boxes.items()}
-            points = {n: Point(n, b.score, (b.x_min + b.x_max) / 2, (b.y_min + b.y_max) / 2) for n, b in tops.items()}
-            answers.append(Answers(photo, boxes, points))
-    return as_new, as_trained
+        for answers, opinion in zip(both, opinions(head, view), strict=True):
+            slope, offset = head.calibration[(opinion.names >= 0).long()].T[..., None]
+            boxes = voted(opinion.boxes, (opinion.logits - offset) / slope)
+            answers.append(answered(photo, view.names, boxes, opinion.logits))
+    return both
+
+
+def answered(photo: Photo, names: Sequence[str], boxes: Tensor, logits: Tensor) -> Answers:
+    found = {name: _best_first(name, *row) for name, *row in zip(names, boxes, logits.sigmoid(), strict=True)}
+    tops = {name: best[0] for name, best in found.items()}
+    points = {n: Point(n, b.score, (b.x_min + b.x_max) / 2, (b.y_min + b.y_max) / 2) for n, b in tops.items()}
+    return Answers(photo, found, points)
 
 
 def _best_first(name: str, corners: Tensor, scores: Tensor) -> list[Box]:
@@ -51,20 +64,10 @@ def _best_first(name: str, corners: Tensor, scores: Tensor) -> list[Box]:
     return boxes
 
 
-def calibrate(head: RegionHead, held_out: HeldOut) -> list[Answers]:
-    """Corrects the head's slopes and offsets, so that a score is the chance that its box is right.
-
-    Returns the answers with their new scores.
-    """
-    both = held_out_answers(head, held_out)
+def calibrate(calibration: Tensor, both: BothWays) -> None:
+    """Corrects the slopes and offsets that gave these answers, so that a score is the chance that its box is right."""
     lines = torch.stack([_logistic(_outcomes(answers)) for answers in both])
-    head.calibration.mul_(lines[:, :1])[:, 1].add_(lines[:, 1])
-    for answer in both[1]:
-        for (name, boxes), index in zip(answer.boxes.items(), name_indices(head, list(answer.boxes)), strict=True):
-            slope, offset = lines[int(index >= 0)]
-            scores = (slope * torch.tensor([box.score for box in boxes]).logit(1e-6) + offset).sigmoid().tolist()
-            answer.boxes[name] = [dataclasses.replace(b, score=score) for b, score in zip(boxes, scores, strict=True)]
-    return both[1]
+    calibration.mul_(lines[:, :1])[:, 1].add_(lines[:, 1])
 
 
 def choose_threshold(answers: Sequence[Answers]) -> float | None:

@@ -1,6 +1,6 @@
 """The frozen models' evidence for each training photo, computed once and kept on disk.
 
-SmolVLM sees a photo once. The contour tower, at a quarter of the cost, sees each view of it, and
+SmolVLM and the scout see a photo once. The contour tower, at a quarter of the cost, sees each view of it, and
 SmolVLM's evidence is resampled to match. A file's name covers the photo and its labels, so a run
 that is stopped goes on where it was, and a changed photo is done again.
 """
@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from torch import Tensor
 from vision_decode import images
 from vision_decode.models.smolvlm.backbone import MIN_LOG_ATTENTION, Backbone, ImageEvidence, PhraseEvidence
 from vision_decode.models.smolvlm.contours import ContourTower
+from vision_decode.models.smolvlm.phrases import canonical_phrase
+from vision_decode.models.smolvlm.scout import Scout, Sighting
 from vision_decode.training.observing import observe
 from vision_decode.training.photos import Corners, Photo
 from vision_decode.training.windows import Window
@@ -47,8 +49,8 @@ Views = Callable[[Photo, int], View]
 
 
 class FeatureCache:
-    def __init__(self, folder: Path, backbone: Backbone, contours: ContourTower) -> None:
-        self.folder, self.backbone, self.contours = folder, backbone, contours
+    def __init__(self, folder: Path, backbone: Backbone, contours: ContourTower, scout: Scout) -> None:
+        self.folder, self.backbone, self.contours, self.scout = folder, backbone, contours, scout
 
     @torch.no_grad()
     def observed(self, photo: Photo) -> Path:
@@ -77,6 +79,20 @@ class FeatureCache:
         if not file.exists():
             _save(_in_int8(self.contours(self.backbone.tower.pixels(window.image(_open(photo))))), file)
         return file, window
+
+    @torch.no_grad()
+    def sighting(self, photo: Photo) -> Sighting:
+        key = hashlib.sha256(photo.path.read_bytes()).hexdigest()[:24]
+        file = self.folder / f"{key}-{self.scout.identity[-8:]}.safetensors"
+        if not file.exists():
+            seen = self.scout.look(self.backbone.tower.pixels(_open(photo)))
+            _save({"boxes": seen.boxes, "keys": seen.keys.half(), "offsets": seen.offsets}, file)
+        return Sighting(**{name: tensor.float() for name, tensor in load_file(file).items()})
+
+    @torch.no_grad()
+    def queries(self, names: Sequence[str]) -> Tensor:
+        """The scout's."""
+        return self.scout.queries([self.scout.tokens(canonical_phrase(name)) for name in names])
 
     def view(self, photo: Photo, view: int) -> View:
         file, window = self.contoured(photo, view)

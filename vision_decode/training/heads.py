@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import torch
 
+from vision_decode.models.smolvlm.arbiter import Arbiter
 from vision_decode.models.smolvlm.head import HeadShape, RegionHead
+from vision_decode.models.smolvlm.head_file import TrainedHead
 from vision_decode.models.smolvlm.phrases import canonical_phrase, trained_name
 from vision_decode.models.smolvlm.synonyms import SYNONYMS
 from vision_decode.training.features import Views
@@ -52,6 +54,15 @@ def extended_head(start: RegionHead, photos: Sequence[Photo]) -> RegionHead:
     head = RegionHead(dataclasses.replace(start.shape, names=start.shape.names + tuple(sorted(added))))
     head.load_state_dict(_state_for(head.shape.names, start))
     return head
+
+
+def starting_arbiter(names: Sequence[str], query_width: int, start: TrainedHead | None) -> Arbiter:
+    torch.manual_seed(0)
+    arbiter = Arbiter(len(names), query_width)
+    if start and start.arbiter:
+        rows = torch.cat([name_indices(start.head, names), torch.tensor([-1])])
+        arbiter.load_state_dict({**start.arbiter.state_dict(), "corrections": start.arbiter.corrections[rows]})
+    return arbiter
 
 
 def _state_for(names: Sequence[str], start: RegionHead) -> dict[str, torch.Tensor]:

@@ -48,8 +48,8 @@ def _proposal_losses(head: RegionHead, proposals: Proposals, truth: Tensor, weig
     near_cells, near_objects = _assign(centrality * likelihood**0.5, ious, 3 * _CELLS_PER_OBJECT)
     wanted = torch.zeros_like(proposals.objectness).index_put_((cells,), ious[objects, cells])
     return {
-        "box": 1.2 * (_box_loss(proposals.boxes[cells], truth[objects]) * weights[objects]).sum(),
-        "near": 0.3 * _box_loss(proposals.boxes[near_cells], truth[near_objects]).sum(),
+        "box": 1.2 * (box_loss(proposals.boxes[cells], truth[objects]) * weights[objects]).sum(),
+        "near": 0.3 * box_loss(proposals.boxes[near_cells], truth[near_objects]).sum(),
         "object": _quality_focal(proposals.objectness, wanted).sum(),
     }
 
@@ -69,7 +69,7 @@ def _candidate_losses(
     names = example.names.masked_fill(torch.rand(len(example.names)) < _NAME_DROPOUT, -1)
     fit = torch.zeros(len(names), len(best)).scatter_reduce_(0, owners[:, None].expand_as(ious), ious, "amax")
     shares = torch.where(fit > _NEAR_IOU, torch.ones_like(best).index_put_((near,), share), 1.0)
-    phrase = _quality_focal(head.score(scene, example.view.phrases, names), fit * _is_right(fit)) * shares
+    phrase = _quality_focal(head.score(scene, example.view.phrases, names), fit * is_right(fit)) * shares
 
     label = example.names[owners[objects]]
     beliefs = (scene.name_logits[near] - _UNLISTED_NAME_DISCOUNT * ~example.rivals).log_softmax(-1)
@@ -77,14 +77,14 @@ def _candidate_losses(
     smoothed = smoothed + 0.08 * (beliefs * example.rivals).sum(1) / example.rivals.sum().clamp(min=1)
     judged = F.binary_cross_entropy_with_logits(scene.refined.fit[near], overlap, reduction="none")
     return {
-        "refined": 1.5 * (_box_loss(scene.refined.boxes[near], truth[objects]) * weights * overlap).sum(),
+        "refined": 1.5 * (box_loss(scene.refined.boxes[near], truth[objects]) * weights * overlap).sum(),
         "fit": (judged * share).sum(),
         "phrase": 1.5 * (phrase.sum(1) * example.weights).sum(),
-        "name": -0.6 * (smoothed * weights * _is_right(overlap) * (label >= 0)).sum(),
+        "name": -0.6 * (smoothed * weights * is_right(overlap) * (label >= 0)).sum(),
     }
 
 
-def _is_right(ious: Tensor) -> Tensor:
+def is_right(ious: Tensor) -> Tensor:
     """A soft step at the overlap that makes a box count."""
     return ((ious - 0.4) / 0.2).clamp(0, 1)
 
@@ -116,7 +116,7 @@ def _quality_focal(logits: Tensor, target: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, target, reduction="none") * weight
 
 
-def _box_loss(boxes: Tensor, truth: Tensor) -> Tensor:
+def box_loss(boxes: Tensor, truth: Tensor) -> Tensor:
     """GIoU, and each side's error in sizes of the object, which still pulls when the overlap is tiny."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""From labelled folders to a head file: cache features, fit, calibrate."""
+"""From labelled folders to a head file: cache features, fit the head and then the arbiter, calibrate."""
 
 import math
 import sys
@@ -15,14 +15,17 @@ from vision_decode.models.loading import locate_model
 from vision_decode.models.smolvlm.backbone import Backbone
 from vision_decode.models.smolvlm.contours import ContourTower
 from vision_decode.models.smolvlm.head import RegionHead
-from vision_decode.models.smolvlm.head_file import TrainedHead, check_contours, find_head, save_head
+from vision_decode.models.smolvlm.head_file import TrainedHead, check_companions, find_head, save_head
+from vision_decode.models.smolvlm.scout import Scout
+from vision_decode.training.arbitration import arbitrated_answers, cases_of, fit_arbiter
 from vision_decode.training.calibration import HeldOut, calibrate, choose_threshold, held_out_answers
 from vision_decode.training.datasets import read_folders
 from vision_decode.training.features import FeatureCache, Views
 from vision_decode.training.fitting import Schedule, Weights, fit
-from vision_decode.training.heads import extended_head, new_head
+from vision_decode.training.heads import extended_head, new_head, starting_arbiter
 from vision_decode.training.metrics import average_precision, measure
 from vision_decode.training.photos import Photo
+from vision_decode.training.queries import fit_corrections
 from vision_decode.training.selection import most_useful
 
 _EPOCHS = 8
@@ -57,6 +60,7 @@ def train(folders: Sequence[Path], out: Path, settings: Settings) -> dict[str, f
     features, start = open_features(settings)
     for photo in tqdm(photos, "features", unit="photo"):
         features.observed(photo)
+        features.sighting(photo)
     trained, figures = fit_and_calibrate(photos, features, features.view, start, settings)
     save_head(trained, out)
     return figures
@@ -66,11 +70,11 @@ def open_features(settings: Settings) -> tuple[FeatureCache, TrainedHead | None]
     """Also the head to start from. A model that has none starts from nothing."""
     source, placement = locate_model(settings.model), choose_placement(torch.device("cpu"), settings.dtype)
     backbone = Backbone(source, placement)
-    contours = ContourTower(source, backbone.tower, placement)
+    contours, scout = ContourTower(source, backbone.tower, placement), Scout(source, placement)
     start = None if settings.from_scratch else find_head(source, settings.head, backbone.identity)
-    if start and start.head.shape.contour_width:
-        check_contours(start, contours.identity)
-    return FeatureCache(_make(settings.cache / backbone.identity[-16:]), backbone, contours), start
+    if start:
+        check_companions(start, contours, scout)
+    return FeatureCache(_make(settings.cache / backbone.identity[-16:]), backbone, contours, scout), start
 
 
 def fit_and_calibrate(
@@ -95,10 +99,25 @@ def fit_and_calibrate(
     history = fit(head, training, views, schedule, features.folder)
     if len(held_out) >= _PHOTOS_TO_CHOOSE_ON:
         _load_best_mean(head, history, unseen)
-    answers = calibrate(head, unseen())
+    calibrate(head.calibration, held_out_answers(head, unseen()))
+    return arbitrated(head, training, unseen(), features, start)
+
+
+def arbitrated(
+    head: RegionHead, training: Sequence[Photo], held_out: HeldOut, features: FeatureCache, start: TrainedHead | None
+) -> tuple[TrainedHead, dict[str, float | None]]:
+    """Joins a fitted and calibrated head to the scout."""
+    arbiter = starting_arbiter(head.shape.names, features.scout.query_width, start)
+    arbiter.corrections = fit_corrections(arbiter.corrections, head, training, features)
+    cases = cases_of(head, arbiter, held_out, features)
+    fit_arbiter(arbiter, cases)
+    calibrate(arbiter.calibration, arbitrated_answers(arbiter, cases))
+    _, answers = arbitrated_answers(arbiter, cases)
     threshold = choose_threshold(answers) or (start.threshold if start else 0.3)
-    trained = TrainedHead(head, features.backbone.identity, threshold, features.contours.identity)
-    return trained, {"photos": len(held_out), "threshold": threshold, **measure(answers, threshold)}
+    trained = TrainedHead(
+        head, features.backbone.identity, threshold, features.contours.identity, arbiter, features.scout.identity
+    )
+    return trained, {"photos": len(cases), "threshold": threshold, **measure(answers, threshold)}
 
 
 def _load_best_mean(head: RegionHead, history: list[Weights], unseen: Callable[[], HeldOut]) -> None:

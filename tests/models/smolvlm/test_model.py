@@ -11,10 +11,14 @@ from transformers import AutoTokenizer, Idefics3ForConditionalGeneration
 from tests.fakes.hash_model import picture
 from vision_decode import Engine, InvalidRequest
 from vision_decode.models.loading import SHORT_NAMES
-from vision_decode.models.smolvlm.head_file import FILE_NAME
-from vision_decode.models.smolvlm.search import voted
+from vision_decode.models.smolvlm.head_file import FILE_NAME, save_head
 from vision_decode.requests import Locate, Query, Request, Sampling
+from vision_decode.training.arbitration import arbitrated_answers, cases_of
+from vision_decode.training.calibration import held_out_answers
+from vision_decode.training.features import View
 from vision_decode.training.observing import observe
+from vision_decode.training.photos import Photo
+from vision_decode.training.recipe import Settings, open_features
 
 DEFAULT = SHORT_NAMES["smolvlm-256m"]
 
@@ -101,17 +105,25 @@ def test_a_phrase_gets_the_same_boxes_alone_and_among_others(tiny):
         assert_within_one_bin(answer.result(), alone[0])
 
 
-def test_the_engine_returns_the_box_that_training_scores_highest(tiny):
-    head, names = tiny._model._head, torch.tensor([-1, 1])
-    with torch.inference_mode():
-        image, phrases = observe(tiny._model.backbone, picture(4), ["red cup", "dog"])
-        contours = tiny._model.contours(tiny._model.pixels(picture(4)))
-        scene = head.scene(dataclasses.replace(image, contours=contours))
-        logits = head.score(scene, phrases, names)
-        scores, best = logits.sigmoid().max(1)
-    found = tiny.detect(picture(4), ["red cup", "dog"], max_objects=1, threshold=0).objects
-    assert [box.score for box in found] == pytest.approx(scores.tolist(), abs=1e-4)
-    np.testing.assert_allclose([box.corners for box in found], voted(scene.boxes, logits)[[0, 1], best], atol=0.003)
+@pytest.mark.parametrize("with_scout", [True, False], ids=["format 3", "format 2"])
+def test_the_engine_returns_the_box_that_training_scores_highest(tiny_model, tmp_path, with_scout):
+    features, trained = open_features(Settings(tmp_path, str(tiny_model), "float32"))
+    trained.arbiter.corrections.copy_(torch.linspace(-0.2, 0.2, 99).view(3, 33))
+    trained.head.calibration[:, 0] = trained.arbiter.calibration[:, 0] = torch.tensor([1.5, 0.8])
+    save_head(trained if with_scout else dataclasses.replace(trained, arbiter=None, scout_model=""), tmp_path / "head")
+    picture(4).save(tmp_path / "4.png")
+    photo = Photo(tmp_path / "4.png", *picture(4).size, {"red cup": [(0, 0, 1, 1)], "Dogs": [(0, 0, 1, 1)]})
+    seen, asked = observe(features.backbone, picture(4), ["red cup", "dog"])
+    seen = dataclasses.replace(seen, contours=features.contours(features.backbone.tower.pixels(picture(4))))
+    held_out = [(photo, View(seen, asked, list(photo.boxes), photo.boxes))]
+    if with_scout:
+        _, (answer,) = arbitrated_answers(trained.arbiter, cases_of(trained.head, trained.arbiter, held_out, features))
+    else:
+        _, (answer,) = held_out_answers(trained.head, held_out)
+    with Engine(tiny_model, "cpu", "float32", head=tmp_path / "head") as engine:
+        assert (engine._model.scout is not None) == with_scout
+        found = engine.detect(picture(4), list(photo.boxes), max_objects=1, threshold=0)
+    assert_within_one_bin(found, dataclasses.replace(found, objects=[boxes[0] for boxes in answer.boxes.values()]))
 
 
 def test_a_roi_finds_a_weaker_box_unchanged(tiny):

@@ -9,8 +9,8 @@ def areas(boxes: Tensor) -> Tensor:
 
 
 def pairwise_shared(a: Tensor, b: Tensor) -> Tensor:
-    """[n, 4] and [m, 4] to the areas [n, m] that they have in common."""
-    (left, top, right, bottom), others = a.T[:, :, None], b.T.contiguous()
+    """[…, n, 4] and […, m, 4] to the areas […, n, m] that they have in common."""
+    (left, top, right, bottom), others = a.movedim(-1, 0)[..., None], b.movedim(-1, 0).contiguous()[..., None, :]
     width = torch.minimum(right, others[2]) - torch.maximum(left, others[0])
     height = torch.minimum(bottom, others[3]) - torch.maximum(top, others[1])
     return width.clamp(min=0) * height.clamp(min=0)
@@ -18,7 +18,7 @@ def pairwise_shared(a: Tensor, b: Tensor) -> Tensor:
 
 def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
     shared = pairwise_shared(a, b)
-    return shared / (areas(a)[:, None] + areas(b) - shared).clamp(min=1e-9)
+    return shared / (areas(a)[..., None] + areas(b)[..., None, :] - shared).clamp(min=1e-9)
 
 
 def scaled(boxes: Tensor, factor: float) -> Tensor:

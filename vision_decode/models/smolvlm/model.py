@@ -19,15 +19,17 @@ from vision_decode.kv.pages import KVShape
 from vision_decode.limits import Limits
 from vision_decode.models.base import Batch, Encoding, Logits, ModelInfo, Prompt, Row, Vocabulary
 from vision_decode.models.loading import ModelOptions
-from vision_decode.models.smolvlm.backbone import Backbone, ImageEvidence
+from vision_decode.models.smolvlm.arbiter import Opinion
+from vision_decode.models.smolvlm.backbone import Backbone, ImageEvidence, PhraseEvidence
 from vision_decode.models.smolvlm.colours import coloured
 from vision_decode.models.smolvlm.contours import ContourTower
 from vision_decode.models.smolvlm.decoder import Probed
 from vision_decode.models.smolvlm.head import Scene
-from vision_decode.models.smolvlm.head_file import TrainedHead, check_contours, find_head
+from vision_decode.models.smolvlm.head_file import TrainedHead, check_companions, find_head
 from vision_decode.models.smolvlm.phrases import Reading, read_phrase
 from vision_decode.models.smolvlm.places import picked
 from vision_decode.models.smolvlm.prompts import PhrasePrompt
+from vision_decode.models.smolvlm.scout import Scout, Sighting
 from vision_decode.models.smolvlm.search import Search, voted
 
 _MAX_CONTEXT = 4096
@@ -44,12 +46,14 @@ class _ImageState:
     patches: list[Tensor] = field(default_factory=list)  # while encoding
     evidence: ImageEvidence | None = None  # until the first phrase turns it into `scene`
     scene: Scene | None = None
+    sighting: Sighting | None = None
     keys: Tensor | None = None
 
 
 @dataclass(eq=False)
 class _PhraseState:
     prompt: PhrasePrompt
+    scout_tokens: list[int]
     name: int
     reading: Reading
     sized: bool
@@ -61,11 +65,12 @@ def load(source: str | Path, placement: Placement, options: ModelOptions) -> "Sm
     if options.max_crops is not None:
         raise InvalidRequest("max_crops is an option of Moondream 2; for SmolVLM give `tiles` with a request")
     backbone = Backbone(source, placement, options.input_size)
-    trained, contours = find_head(source, options.head, backbone.identity), None
-    if trained and trained.head.shape.contour_width:
-        contours = ContourTower(source, backbone.tower, placement)
-        check_contours(trained, contours.identity)
-    return SmolVLM(str(source), backbone, trained, contours, placement)
+    trained, contours, scout = find_head(source, options.head, backbone.identity), None, None
+    if trained:
+        contours = ContourTower(source, backbone.tower, placement) if trained.head.shape.contour_width else None
+        scout = Scout(source, placement) if trained.arbiter else None
+        check_companions(trained, contours, scout)
+    return SmolVLM(str(source), backbone, trained, contours, scout, placement)
 
 
 class SmolVLM:
@@ -75,9 +80,11 @@ class SmolVLM:
         backbone: Backbone,
         trained: TrainedHead | None,
         contours: ContourTower | None,
+        scout: Scout | None,
         placement: Placement,
     ) -> None:
-        self.backbone, self.contours, self._placement = backbone, contours, placement
+        self.backbone, self.contours, self.scout, self._placement = backbone, contours, scout, placement
+        self._arbiter = trained.arbiter.to(placement.device) if trained and trained.arbiter else None
         self._head = trained.head.to(placement.device) if trained else None
         on_cpu = placement.device.type == "cpu" and placement.name != "float32"
         self._quick_head = on_cpu and fastest_float(placement.device) == torch.bfloat16
@@ -124,7 +131,8 @@ class SmolVLM:
             raise InvalidRequest(f"{self.info.name} has no region head; make one with `vision-decode train`")
         reading = read_phrase(phrase, self._names)
         prompt = self.backbone.prompts.phrase(reading.asked)
-        state = _PhraseState(prompt, self._names.get(reading.name or "", -1), reading, sized, limits)
+        scout_tokens = self.scout.tokens(reading.asked) if self.scout else []
+        state = _PhraseState(prompt, scout_tokens, self._names.get(reading.name or "", -1), reading, sized, limits)
         return Prompt(prompt.tokens, state, stop_below=threshold, decodes_output=False)
 
     def forward(self, batch: Batch) -> Logits:
@@ -154,7 +162,6 @@ class SmolVLM:
         return Logits(text, region, region[:, 0].amax(-1))
 
     def _start_searches(self, opening: list[tuple[Row, _PhraseState]], probed: Probed, embedded: Tensor) -> None:
-        assert self._head
         by_image: defaultdict[object, list[int]] = defaultdict(list)
         for index, (row, _) in enumerate(opening):
             by_image[row.image].append(index)
@@ -167,16 +174,28 @@ class SmolVLM:
             phrases = self.backbone.phrase_evidence(
                 probed.queries[:, probes], probed.hidden[:, probes], image.keys, words
             )
-            if image.scene is None:
-                assert image.evidence
-                contours = self.contours(to_device(image.pixels, self._placement.device)) if self.contours else None
-                evidence = dataclasses.replace(image.evidence, contours=contours)
-                image.scene, image.evidence = self._head.scene(evidence, in_bfloat16=self._quick_head), None
-            names = self._indices([state.name for _, state in rows])
-            logits = self._head.score(image.scene, phrases, names)
-            found = zip(rows, voted(image.scene.boxes, logits), self._head.calibrated(logits, names), strict=True)
-            for (_, state), boxes, scores in found:
+            states = [state for _, state in rows]
+            for state, boxes, scores in zip(states, *self._scored_boxes(image, phrases, states), strict=True):
                 state.search = Search(boxes, self._meant(state.reading, image, boxes, scores), state.limits)
+
+    def _scored_boxes(
+        self, image: _ImageState, phrases: PhraseEvidence, states: list[_PhraseState]
+    ) -> tuple[Tensor, Tensor]:
+        """[phrases, candidates, 4], and their calibrated logits."""
+        assert self._head
+        if image.scene is None:
+            assert image.evidence
+            pixels = to_device(image.pixels, self._placement.device)
+            evidence = dataclasses.replace(image.evidence, contours=self.contours(pixels) if self.contours else None)
+            image.sighting = self.scout.look(pixels) if self.scout else None
+            image.scene, image.evidence = self._head.scene(evidence, in_bfloat16=self._quick_head), None
+        names = self._indices([state.name for state in states])
+        logits = self._head.score(image.scene, phrases, names)
+        opinion = Opinion(image.scene.boxes, self._head.calibrated(logits, names), phrases.presence, names)
+        if not (self._arbiter and self.scout and image.sighting):
+            return voted(opinion.boxes, logits), opinion.logits
+        queries = self.scout.queries([state.scout_tokens for state in states])
+        return self._arbiter.forward(self._arbiter.ballot(opinion, image.sighting, queries))
 
     def _meant(self, reading: Reading, image: _ImageState, boxes: Tensor, scores: Tensor) -> Tensor:
         if reading.colour:

@@ -41,7 +41,7 @@ class TowerBlock:
 
 
 class PatchEmbedding:
-    def __init__(self, kernel: Tensor, bias: Tensor, positions: Tensor, grid: int, placement: Placement) -> None:
+    def __init__(self, kernel: Tensor, bias: Tensor | None, positions: Tensor, grid: int, placement: Placement) -> None:
         self._patch = kernel.shape[-1]
         # Fine detail is small beside a patch's brightness, and would be lost in 8 bits.
         self._project = Linear(kernel.flatten(1), bias, dataclasses.replace(placement, int8=False))
