@@ -19,7 +19,7 @@ from vision_decode.training.photos import Photo
 _BOXES = 40
 _LOW_SCORE = 0.01
 _MIN_EXAMPLES = 20
-_ABSENT_EMPTY = 0.95
+_ABSENT_EMPTY = 0.97  # so that 95% still holds on other photos
 
 HeldOut = Iterable[tuple[Photo, View]]
 BothWays = tuple[list[Answers], list[Answers]]  # as if every name were new, and as it is
