@@ -43,8 +43,9 @@ class TowerBlock:
 class PatchEmbedding:
     def __init__(self, kernel: Tensor, bias: Tensor | None, positions: Tensor, grid: int, placement: Placement) -> None:
         self._patch = kernel.shape[-1]
+        kernel = kernel.flatten(1).clone()  # a view would keep the whole checkpoint mapped
         # Fine detail is small beside a patch's brightness, and would be lost in 8 bits.
-        self._project = Linear(kernel.flatten(1), bias, dataclasses.replace(placement, int8=False))
+        self._project = Linear(kernel, bias, dataclasses.replace(placement, int8=False))
         self._positions = placement.exact(regridded(positions.float(), grid, "bicubic"))
 
     def __call__(self, scaled: Tensor) -> Tensor:
