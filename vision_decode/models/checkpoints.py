@@ -34,6 +34,18 @@ def fetch(repo: str, files: Sequence[str], revision: str | None = None) -> Path:
         raise Unavailable(f"cannot download the model {repo!r}: {cause}") from error
 
 
+def companion_folder(beside: str | Path, subfolder: str, repo: str, files: Sequence[str]) -> Path:
+    """A second model that the one at `beside` needs. A folder may hold a copy of it, for use with no network."""
+    if not isinstance(beside, Path):
+        return fetch(repo, files)
+    if (beside / subfolder).is_dir():
+        return beside / subfolder
+    try:
+        return fetch(repo, files)
+    except (InvalidRequest, Unavailable) as error:
+        raise type(error)(f"{beside / subfolder} is absent, where {', '.join(files)} may go, and {error}") from error
+
+
 @contextlib.contextmanager
 def reading_checkpoint(source: str | Path, family: str) -> Iterator[None]:
     try:

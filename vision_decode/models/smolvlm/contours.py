@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
-from vision_decode.models.checkpoints import fetch, fingerprint, reading_checkpoint
+from vision_decode.models.checkpoints import companion_folder, fingerprint, reading_checkpoint
 from vision_decode.models.layers import LayerNorm, Linear
 from vision_decode.models.smolvlm.vision import PatchEmbedding, TowerBlock, VisionTower, regridded
 
@@ -26,12 +26,11 @@ _DEPTHS = 3
 
 class ContourTower:
     def __init__(self, beside: str | Path, tower: VisionTower, placement: Placement) -> None:
-        """`beside` is the SmolVLM's source. A folder may hold a copy of this model, for use with no network."""
+        """`beside` is the SmolVLM's source."""
         from transformers import AutoConfig
 
-        own = isinstance(beside, Path) and (beside / SUBFOLDER).is_dir()
-        folder = Path(beside, SUBFOLDER) if own else fetch(REPO, ("config.json", "model.safetensors"))
-        with reading_checkpoint(folder if own else REPO, "DINOv2"):
+        folder = companion_folder(beside, SUBFOLDER, REPO, ("config.json", "model.safetensors"))
+        with reading_checkpoint(folder, "DINOv2"):
             config, weights = AutoConfig.from_pretrained(folder), load_file(folder / "model.safetensors")
             kernel, bias = (weights[f"embeddings.patch_embeddings.projection.{part}"] for part in ("weight", "bias"))
             table = weights["embeddings.position_embeddings"].float()

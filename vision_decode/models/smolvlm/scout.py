@@ -16,7 +16,7 @@ from torch import Tensor
 
 from vision_decode.device.precision import Placement
 from vision_decode.device.transfer import to_device
-from vision_decode.models.checkpoints import fetch, fingerprint, reading_checkpoint
+from vision_decode.models.checkpoints import companion_folder, fingerprint, reading_checkpoint
 from vision_decode.models.layers import LayerNorm, Linear, full_attention
 from vision_decode.models.smolvlm.vision import PatchEmbedding
 
@@ -63,12 +63,11 @@ class _Block:
 
 class Scout:
     def __init__(self, beside: str | Path, placement: Placement) -> None:
-        """`beside` is the SmolVLM's source. A folder may hold a copy of this model, for use with no network."""
+        """`beside` is the SmolVLM's source."""
         from transformers import AutoConfig, AutoTokenizer
 
-        own = isinstance(beside, Path) and (beside / SUBFOLDER).is_dir()
-        folder = Path(beside, SUBFOLDER) if own else fetch(REPO, _FILES)
-        with reading_checkpoint(folder if own else REPO, "OWL-ViT"):
+        folder = companion_folder(beside, SUBFOLDER, REPO, _FILES)
+        with reading_checkpoint(folder, "OWL-ViT"):
             config, weights = AutoConfig.from_pretrained(folder), load_file(folder / "model.safetensors")
             self.look = _ImageTower(weights, config.vision_config, placement)
             self.queries = _TextTower(weights, config.text_config, placement)
