@@ -43,7 +43,8 @@ def cases_of(head: RegionHead, arbiter: Arbiter, held_out: HeldOut, features: Fe
     for photo, view in held_out:
         sighting = features.sighting(photo)
         queries = features.queries([trained_name(name, head.shape.names) or name for name in view.names])
-        cases.append(Case(photo, view.names, tuple(arbiter.ballot(o, sighting, queries) for o in opinions(head, view))))
+        ballots = tuple(arbiter.ballot(opinion, sighting, queries) for opinion, _ in opinions(head, view))
+        cases.append(Case(photo, view.names, ballots))
     return cases
 
 

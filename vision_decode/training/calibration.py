@@ -1,6 +1,6 @@
 """On photos that were held out of training: scores into probabilities, and the default threshold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from vision_decode.device.precision import fastest_float
 from vision_decode.models.smolvlm.arbiter import Opinion
 from vision_decode.models.smolvlm.boxes import pairwise_iou
-from vision_decode.models.smolvlm.head import RegionHead
+from vision_decode.models.smolvlm.head import RegionHead, calibrated
 from vision_decode.models.smolvlm.search import SUPPRESS_IOU, voted
 from vision_decode.results import Box, Point
 from vision_decode.training.features import View
@@ -26,14 +26,13 @@ BothWays = tuple[list[Answers], list[Answers]]  # as if every name were new, and
 
 
 @torch.no_grad()
-def opinions(head: RegionHead, view: View) -> list[Opinion]:
-    """As if every name were new, and as it is."""
+def opinions(head: RegionHead, view: View) -> Iterator[tuple[Opinion, Tensor]]:
+    """As if every name were new, and as it is; each with its logits before calibration."""
     names = name_indices(head, view.names)
     scene = head.scene(view.image, in_bfloat16=fastest_float(names.device) == torch.bfloat16)
-    return [
-        Opinion(scene.boxes, head.calibrated(head.score(scene, view.phrases, way), way), view.phrases.presence, way)
-        for way in (torch.full_like(names, -1), names)
-    ]
+    for way in (torch.full_like(names, -1), names):
+        logits = head.score(scene, view.phrases, way)
+        yield Opinion(scene.boxes, calibrated(logits, way, head.calibration), view.phrases.presence, way), logits
 
 
 @torch.no_grad()
@@ -41,10 +40,8 @@ def held_out_answers(head: RegionHead, held_out: HeldOut) -> BothWays:
     """What the engine would answer with no scout, from cached features."""
     both: BothWays = [], []
     for photo, view in held_out:
-        for answers, opinion in zip(both, opinions(head, view), strict=True):
-            slope, offset = head.calibration[(opinion.names >= 0).long()].T[..., None]
-            boxes = voted(opinion.boxes, (opinion.logits - offset) / slope)
-            answers.append(answered(photo, view.names, boxes, opinion.logits))
+        for answers, (opinion, logits) in zip(both, opinions(head, view), strict=True):
+            answers.append(answered(photo, view.names, voted(opinion.boxes, logits), opinion.logits))
     return both
 
 

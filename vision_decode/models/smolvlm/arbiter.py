@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_decode.models.smolvlm.boxes import areas, pairwise_iou, pairwise_shared
+from vision_decode.models.smolvlm.head import calibrated
 from vision_decode.models.smolvlm.scout import Sighting
 
 SCOUT_SHIFT = 2.0  # the scout is too modest by about this many logits
@@ -82,8 +83,7 @@ class Arbiter(nn.Module):
         weights = (ious * (ious > _VOTE_IOU)).square()
         weights.diagonal(dim1=1, dim2=2).fill_(1)  # a box of no area overlaps nothing
         sums = weights @ torch.cat([votes * ballot.boxes, votes], dim=-1)
-        line = self.calibration[(ballot.names >= 0).long()]
-        return sums[..., :4] / sums[..., 4:], logits * line[:, :1] + line[:, 1:]
+        return sums[..., :4] / sums[..., 4:], calibrated(logits, ballot.names, self.calibration)
 
 
 def corrected_logits(sighting: Sighting, queries: Tensor, corrections: Tensor) -> Tensor:

@@ -15,8 +15,16 @@ from torch import Tensor
 
 from vision_decode.device.precision import Placement
 from vision_decode.models.checkpoints import companion_folder, fingerprint, reading_checkpoint
-from vision_decode.models.layers import LayerNorm, Linear
-from vision_decode.models.smolvlm.vision import PatchEmbedding, TowerBlock, VisionTower, regridded
+from vision_decode.models.layers import Linear
+from vision_decode.models.smolvlm.vision import (
+    PatchEmbedding,
+    TowerBlock,
+    VisionTower,
+    joined,
+    regridded,
+    resized_tile,
+    stored_norm,
+)
 
 REPO = "facebook/dinov2-small"
 SUBFOLDER = "dinov2-small"
@@ -40,14 +48,14 @@ class ContourTower:
                 _block(weights, f"encoder.layer.{index}.", config, placement)
                 for index in range(config.num_hidden_layers)
             ]
-            self._norm = _norm(weights, "layernorm", config, placement)
+            self._norm = stored_norm(weights, "layernorm", config, placement)
         self.identity = fingerprint(kernel)
         self._side, self._grid = tower.seen_grid * config.patch_size, tower.grid
         self._mean, self._deviation = (placement.exact(torch.tensor(values) * 255) for values in (_MEAN, _DEVIATION))
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """From a square uint8 tile [y, x, rgb] to [depths, cells, width]."""
-        tile = F.interpolate(pixels.permute(2, 0, 1)[None].float(), self._side, mode="bicubic")[0].permute(1, 2, 0)
+        tile = resized_tile(pixels, self._side)
         x, seen = self._embed((tile - self._mean) / self._deviation), []
         # The kernels take whole groups of tokens, so the class token takes the last cell's place.
         x[-1], count = self._class_token, len(self._blocks)
@@ -59,17 +67,15 @@ class ContourTower:
         return F.rms_norm(torch.stack([regridded(cells, self._grid) for cells in seen]), x.shape[-1:], eps=1e-6)
 
 
-def _norm(weights: Mapping[str, Tensor], name: str, config: Any, placement: Placement) -> LayerNorm:
-    return LayerNorm(weights[name + ".weight"], weights[name + ".bias"], config.layer_norm_eps, placement)
-
-
 def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> TowerBlock:
     def linear(*names: str, norm: str | None = None, gain: str | None = None) -> Linear:
-        weight, bias = (torch.cat([weights[f"{prefix}{n}.{part}"] for n in names]) for part in ("weight", "bias"))
+        weight, bias = joined(weights, *(prefix + name for name in names))
         if gain:
             factor = weights[f"{prefix}{gain}.lambda1"]
             weight, bias = weight * factor[:, None], bias * factor
-        return Linear(weight, bias, placement, norm=_norm(weights, prefix + norm, config, placement) if norm else None)
+        return Linear(
+            weight, bias, placement, norm=stored_norm(weights, prefix + norm, config, placement) if norm else None
+        )
 
     return TowerBlock(
         qkv=linear(*(f"attention.attention.{name}" for name in ("query", "key", "value")), norm="norm1"),

@@ -255,9 +255,11 @@ class RegionHead(nn.Module):
             logits = self.rescorer(logits, x, scene.refined.relations)
         return logits
 
-    def calibrated(self, logits: Tensor, names: Tensor) -> Tensor:
-        line = self.calibration[(names >= 0).long()]
-        return logits * line[:, :1] + line[:, 1:]
+
+def calibrated(logits: Tensor, names: Tensor, calibration: Tensor) -> Tensor:
+    """`calibration` is a slope and an offset for new names, and then for trained ones."""
+    line = calibration[(names >= 0).long()]
+    return logits * line[:, :1] + line[:, 1:]
 
 
 def _anchors(grid: int) -> Tensor:

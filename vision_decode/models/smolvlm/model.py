@@ -24,7 +24,7 @@ from vision_decode.models.smolvlm.backbone import Backbone, ImageEvidence, Phras
 from vision_decode.models.smolvlm.colours import coloured
 from vision_decode.models.smolvlm.contours import ContourTower
 from vision_decode.models.smolvlm.decoder import Probed
-from vision_decode.models.smolvlm.head import Scene
+from vision_decode.models.smolvlm.head import Scene, calibrated
 from vision_decode.models.smolvlm.head_file import TrainedHead, check_companions, find_head
 from vision_decode.models.smolvlm.phrases import Reading, read_phrase
 from vision_decode.models.smolvlm.places import picked
@@ -191,7 +191,7 @@ class SmolVLM:
             image.scene, image.evidence = self._head.scene(evidence, in_bfloat16=self._quick_head), None
         names = self._indices([state.name for state in states])
         logits = self._head.score(image.scene, phrases, names)
-        opinion = Opinion(image.scene.boxes, self._head.calibrated(logits, names), phrases.presence, names)
+        opinion = Opinion(image.scene.boxes, calibrated(logits, names, self._head.calibration), phrases.presence, names)
         if not (self._arbiter and self.scout and image.sighting):
             return voted(opinion.boxes, logits), opinion.logits
         queries = self.scout.queries([state.scout_tokens for state in states])

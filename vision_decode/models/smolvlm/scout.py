@@ -1,6 +1,6 @@
 """OWL-ViT, frozen: an open-vocabulary detector, whose boxes and scores the region head weighs beside its own.
 
-It runs only for `detect` and `point`: its image tower once an image, and its text tower once a phrase.
+It runs only for `detect` and `point`: its image tower once an image, and its text tower for each phrase asked of it.
 """
 
 import dataclasses
@@ -17,8 +17,8 @@ from torch import Tensor
 from vision_decode.device.precision import Placement
 from vision_decode.device.transfer import to_device
 from vision_decode.models.checkpoints import companion_folder, fingerprint, reading_checkpoint
-from vision_decode.models.layers import LayerNorm, Linear, full_attention
-from vision_decode.models.smolvlm.vision import PatchEmbedding
+from vision_decode.models.layers import Linear, full_attention
+from vision_decode.models.smolvlm.vision import PatchEmbedding, joined, resized_tile, stored_norm
 
 REPO = "google/owlvit-base-patch32"
 SUBFOLDER = "owlvit-base-patch32"
@@ -41,11 +41,11 @@ class Sighting:
 
 class _Block:
     def __init__(self, weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> None:
-        norms = [_norm(weights, f"{prefix}layer_norm{number}", config, placement) for number in (1, 2)]
-        (up, up_bias), (down, down_bias) = (_joined(weights, f"{prefix}mlp.fc{number}") for number in (1, 2))
-        qkv = _joined(weights, *(f"{prefix}self_attn.{name}_proj" for name in "qkv"))
+        norms = [stored_norm(weights, f"{prefix}layer_norm{number}", config, placement) for number in (1, 2)]
+        (up, up_bias), (down, down_bias) = (joined(weights, f"{prefix}mlp.fc{number}") for number in (1, 2))
+        qkv = joined(weights, *(f"{prefix}self_attn.{name}_proj" for name in "qkv"))
         self._qkv = Linear(*qkv, placement, norm=norms[0])
-        self._out = Linear(*_joined(weights, prefix + "self_attn.out_proj"), placement)
+        self._out = Linear(*joined(weights, prefix + "self_attn.out_proj"), placement)
         self._up = Linear(up * _QUICK_GELU, up_bias * _QUICK_GELU, placement, norm=norms[1])
         self._down = Linear(down / _QUICK_GELU, down_bias, placement)
         self._heads, self._int8 = config.num_attention_heads, placement.int8
@@ -92,13 +92,13 @@ class _ImageTower:
         self._embed = PatchEmbedding(kernel, None, table[1:], grid, placement)
         self._blocks = _blocks(weights, prefix, config, placement)
         self._norm_in, self._norm_out, self._norm_merged = (
-            _norm(weights, name, config, placement)
+            stored_norm(weights, name, config, placement)
             for name in (prefix + "pre_layernorm", prefix + "post_layernorm", "layer_norm")
         )
         exact = dataclasses.replace(placement, dtype=torch.float32, int8=False)
-        self._box = [Linear(*_joined(weights, f"box_head.dense{index}"), exact) for index in range(3)]
+        self._box = [Linear(*joined(weights, f"box_head.dense{index}"), exact) for index in range(3)]
         parts = (f"class_head.{name}" for name in ("dense0", "logit_shift", "logit_scale"))
-        self._key = Linear(*_joined(weights, *parts), exact)
+        self._key = Linear(*joined(weights, *parts), exact)
         ends = torch.arange(1, grid + 1) / grid
         cells = F.pad(torch.cartesian_prod(ends, ends).flip(1), (0, 2), value=1 / grid)[:-1]
         self._cell_logits = placement.exact(((cells + 1e-4) / (1 - cells + 1e-4)).log())
@@ -107,7 +107,7 @@ class _ImageTower:
 
     def __call__(self, pixels: Tensor) -> Sighting:
         """`pixels` is a square uint8 tile [y, x, rgb]."""
-        tile = F.interpolate(pixels.permute(2, 0, 1)[None].float(), self._side, mode="bicubic")[0].permute(1, 2, 0)
+        tile = resized_tile(pixels, self._side)
         x = self._embed((tile.clamp(0, 255) - self._mean) / self._deviation)
         x[-1] = self._class_token  # in the last cell's place, because the kernels take whole groups of tokens
         x = self._norm_in(x)
@@ -129,7 +129,7 @@ class _TextTower:
         self._words = weights[prefix + "embeddings.token_embedding.weight"].to(placement.device, torch.half, copy=True)
         self._positions = placement.exact(weights[prefix + "embeddings.position_embedding.weight"])
         self._blocks = _blocks(weights, prefix, config, placement)
-        norm = _norm(weights, prefix + "final_layer_norm", config, placement)
+        norm = stored_norm(weights, prefix + "final_layer_norm", config, placement)
         self._project = Linear(weights["owlvit.text_projection.weight"], None, placement, norm=norm)
 
     def __call__(self, phrases: Sequence[list[int]]) -> Tensor:
@@ -145,12 +145,3 @@ class _TextTower:
 
 def _blocks(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> list[_Block]:
     return [_Block(weights, f"{prefix}encoder.layers.{n}.", config, placement) for n in range(config.num_hidden_layers)]
-
-
-def _norm(weights: Mapping[str, Tensor], name: str, config: Any, placement: Placement) -> LayerNorm:
-    return LayerNorm(*_joined(weights, name), config.layer_norm_eps, placement)
-
-
-def _joined(weights: Mapping[str, Tensor], *layers: str) -> tuple[Tensor, Tensor]:
-    weight, bias = (torch.cat([weights[f"{layer}.{part}"] for layer in layers]) for part in ("weight", "bias"))
-    return weight, bias

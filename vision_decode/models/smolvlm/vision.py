@@ -26,6 +26,21 @@ def regridded(cells: Tensor, grid: int, mode: str = "bilinear") -> Tensor:
     return resized.permute(0, 2, 3, 1).reshape(grid**2, -1).contiguous()
 
 
+def resized_tile(pixels: Tensor, side: int) -> Tensor:
+    """A square uint8 tile [y, x, rgb] at another size, as floats."""
+    return F.interpolate(pixels.permute(2, 0, 1)[None].float(), side, mode="bicubic")[0].permute(1, 2, 0)
+
+
+def joined(weights: Mapping[str, Tensor], *layers: str) -> tuple[Tensor, Tensor]:
+    """The weight and the bias of one layer that does the work of all `layers`."""
+    weight, bias = (torch.cat([weights[f"{layer}.{part}"] for layer in layers]) for part in ("weight", "bias"))
+    return weight, bias
+
+
+def stored_norm(weights: Mapping[str, Tensor], name: str, config: Any, placement: Placement) -> LayerNorm:
+    return LayerNorm(weights[name + ".weight"], weights[name + ".bias"], config.layer_norm_eps, placement)
+
+
 @dataclasses.dataclass(frozen=True)
 class TowerBlock:
     qkv: Linear
@@ -57,12 +72,10 @@ class PatchEmbedding:
 
 def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> TowerBlock:
     def linear(*names: str, norm: LayerNorm | None = None) -> Linear:
-        weight, bias = (torch.cat([weights[f"{prefix}{n}.{part}"] for n in names]) for part in ("weight", "bias"))
-        return Linear(weight, bias, placement, norm=norm)
+        return Linear(*joined(weights, *(prefix + name for name in names)), placement, norm=norm)
 
     def norm(name: str) -> LayerNorm:
-        weight, bias = weights[f"{prefix}{name}.weight"], weights[f"{prefix}{name}.bias"]
-        return LayerNorm(weight, bias, config.layer_norm_eps, placement)
+        return stored_norm(weights, prefix + name, config, placement)
 
     return TowerBlock(
         qkv=linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", norm=norm("layer_norm1")),
