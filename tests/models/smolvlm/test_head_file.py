@@ -1,14 +1,16 @@
 """Each `version_N/` holds a small head written by the code of that format, and what that code scored with it."""
 
+import dataclasses
 import json
 from pathlib import Path
 
 import pytest
 import torch
 
+from vision_decode import Engine, InvalidRequest
 from vision_decode.models.smolvlm.arbiter import Opinion
 from vision_decode.models.smolvlm.backbone import ImageEvidence, PhraseEvidence
-from vision_decode.models.smolvlm.head_file import VERSION, load_head
+from vision_decode.models.smolvlm.head_file import FILE_NAME, VERSION, load_head, save_head
 from vision_decode.models.smolvlm.scout import Sighting
 
 
@@ -34,3 +36,10 @@ def test_a_head_of_each_format_scores_as_it_did(version):
     folder = Path(__file__).with_name(f"version_{version}")
     expected = torch.tensor(json.loads((folder / "best.json").read_text()))
     torch.testing.assert_close(best_of(load_head(folder / "head.safetensors")), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("field", "family"), [("contour_model", "DINOv2"), ("scout_model", "OWL-ViT")])
+def test_a_head_that_does_not_name_a_model_that_it_reads_is_refused(tiny_model, tmp_path, field, family):
+    save_head(dataclasses.replace(load_head(tiny_model / FILE_NAME), **{field: ""}), tmp_path / "head")
+    with pytest.raises(InvalidRequest, match=f"other {family} weights"):
+        Engine(tiny_model, "cpu", head=tmp_path / "head")

@@ -106,7 +106,8 @@ def test_a_phrase_gets_the_same_boxes_alone_and_among_others(tiny):
 
 
 @pytest.mark.parametrize("with_scout", [True, False], ids=["format 3", "format 2"])
-def test_the_engine_returns_the_box_that_training_scores_highest(tiny_model, tmp_path, with_scout):
+def test_the_engine_returns_the_box_that_training_scores_highest(tiny_model, tmp_path, monkeypatch, with_scout):
+    monkeypatch.setattr("vision_decode.training.calibration.fastest_float", lambda _: torch.float32)  # as the engine
     features, trained = open_features(Settings(tmp_path, str(tiny_model), "float32"))
     trained.arbiter.corrections.copy_(torch.linspace(-0.2, 0.2, 99).view(3, 33))
     trained.head.calibration[:, 0] = trained.arbiter.calibration[:, 0] = torch.tensor([1.5, 0.8])
@@ -123,7 +124,10 @@ def test_the_engine_returns_the_box_that_training_scores_highest(tiny_model, tmp
     with Engine(tiny_model, "cpu", "float32", head=tmp_path / "head") as engine:
         assert (engine._model.scout is not None) == with_scout
         found = engine.detect(picture(4), list(photo.boxes), max_objects=1, threshold=0)
-    assert_within_one_bin(found, dataclasses.replace(found, objects=[boxes[0] for boxes in answer.boxes.values()]))
+    best = [boxes[0] for boxes in answer.boxes.values()]
+    assert [box.label for box in found.objects] == [box.label for box in best]
+    assert [box.score for box in found.objects] == pytest.approx([box.score for box in best], abs=1e-4)
+    np.testing.assert_allclose([box.corners for box in found.objects], [box.corners for box in best], atol=0.003)
 
 
 def test_a_roi_finds_a_weaker_box_unchanged(tiny):

@@ -90,11 +90,11 @@ def find_head(source: str | Path, given: Path | None, base_model: str) -> Traine
 
 
 def check_companions(trained: TrainedHead, contours: ContourTower | None, scout: Scout | None) -> None:
-    for family, learned_on, found in (
-        ("DINOv2", trained.contour_model, contours),
-        ("OWL-ViT", trained.scout_model, scout),
+    for family, read, learned_on, found in (
+        ("DINOv2", trained.head.shape.contour_width, trained.contour_model, contours),
+        ("OWL-ViT", trained.arbiter, trained.scout_model, scout),
     ):
-        if learned_on and found and learned_on != found.identity:
+        if read and found and learned_on != found.identity:
             raise InvalidRequest(
                 f"the region head was trained on other {family} weights than those found for this model"
             )
