@@ -9,6 +9,7 @@ twice: with launches free, and with the host held up for each launch that `launc
 """
 
 import argparse
+import ctypes
 import dataclasses
 import gc
 import time
@@ -32,6 +33,7 @@ from vision_decode.tokens import BINS
 
 STEP_SECONDS = {1: 2.63e-3, 8: 3.30e-3, 32: 3.98e-3}  # Moondream's published pipelined steps on a B200
 LAUNCH_SECONDS = 9.6e-6  # assumed: published costs of a CUDA launch are some microseconds
+LET_GO_OF_THE_GIL = ctypes.CDLL(None).rand
 WORKS = (*bubble.WORKS, "objects")
 WORD = 300  # a token that free text and JSON strings both allow
 
@@ -71,7 +73,10 @@ class PacedDevice:
             return
         tokens, rows = len(first), len(copies[2][1])
         self._run_a_step()  # the device starts at the first launch
-        spin_until(time.perf_counter() + self.launches[tokens > rows] * LAUNCH_SECONDS)
+        for _ in range(self.launches[tokens > rows]):
+            due = time.perf_counter() + LAUNCH_SECONDS
+            LET_GO_OF_THE_GIL()  # as a torch operation does
+            spin_until(due)
 
     def _run_a_step(self):
         start = max(time.perf_counter(), self._free_at)

@@ -8,7 +8,7 @@ from tests.fakes.hash_model import picture
 from tests.fakes.tiny_moondream import tiny_moondream
 from tests.fakes.workload import answers, assert_same
 from vision_decode import Engine
-from vision_decode.engine.graphs import batch_sizes
+from vision_decode.engine.graphs import DecodeGraphs, batch_sizes
 from vision_decode.kv import in_place
 from vision_decode.models.moondream2.model import Moondream
 from vision_decode.models.smolvlm import model as smolvlm
@@ -43,11 +43,23 @@ def test_a_replay_follows_the_inputs_of_its_own_step(cuda, expected):
 
     model = tiny_moondream(Counted)
     with cuda.engine(lambda: model) as engine:
-        assert len(cuda.graphs) == 2 * 4 * 3  # slots × sizes 1, 2, 4 and 8 × the decoder, greedy and drawn sampling
+        recorded = len(cuda.graphs)
         model.calls = 0
         assert_same(answers(engine, at_once=False), expected)
-        assert model.calls == len(expected)  # the prompts: no other step ran the model's Python
-    assert len(cuda.graphs) == 2 * 4 * 3
+        assert model.calls == 0  # no step ran the model's Python, not even one with a prompt
+    assert len(cuda.graphs) == recorded
+
+
+def test_a_prompt_longer_than_every_graph_is_launched_plainly(cuda):
+    def ask(engine):
+        return engine.query(picture(0), "what is this, " * 8, max_tokens=4).text
+
+    with Engine(tiny_moondream(), "cpu", "float32") as engine:
+        expected = ask(engine)
+    with cuda.engine(tiny_moondream, _max_rows=1) as engine:
+        assert ask(engine) == expected
+        assert engine.stats()["replayed_steps"] == engine.stats()["steps"] + engine.stats()["abandoned_steps"] - 1
+    assert cuda.faults == []
 
 
 def test_padding_rows_write_no_live_kv(cuda):
@@ -71,6 +83,7 @@ def test_rows_that_share_an_image_read_the_same_cells_of_the_cache_itself(cuda, 
         return plain_kernel(q, keys, values, table, spans)
 
     monkeypatch.setattr(in_place, "import_kernel", lambda: kernel)
+    monkeypatch.setattr(DecodeGraphs, "prepare", lambda *_: None)  # a replay would not call `kernel`
     with cuda.engine(tiny_moondream) as engine:
         seen.clear()
         engine.point(picture(0), ["a", "b"], max_objects=1)

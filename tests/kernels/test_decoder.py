@@ -8,7 +8,7 @@ import torch
 from transformers import LlamaConfig, LlamaModel
 
 from vision_decode.kv.attention import Abandoned, PagedAttention, StepAttention
-from vision_decode.kv.pages import KVShape, KVStore
+from vision_decode.kv.pages import KVShape, KVStore, Places
 from vision_decode.models.smolvlm.decoder import Decoder
 
 CPU = torch.device("cpu")
@@ -29,7 +29,9 @@ def step():
     store = KVStore(KVShape(3, 2, 64, torch.bfloat16), 4, CPU)
     store.cells.normal_()
     order, positions = torch.randperm(64), torch.tensor([16, 17, 18, 19])
-    attention = PagedAttention(store, [(1, 17), (3, 20)], order[:40].view(2, 20), positions, order[[16, 37, 38, 39]])
+    attention = PagedAttention(
+        store, [(1, 17), (3, 20)], Places(order, torch.tensor([0, 20, 20, 20]), positions, order[[16, 37, 38, 39]])
+    )
     return store, torch.randn(4, 96), positions, attention
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from vision_decode.device.precision import choose_placement
 from vision_decode.kernels.threads import use_threads
 from vision_decode.kv.attention import PagedAttention
-from vision_decode.kv.pages import KVShape, KVStore
+from vision_decode.kv.pages import KVShape, KVStore, Places
 from vision_decode.models.layers import LayerNorm, Linear, feed_forward, full_attention
 
 CPU = torch.device("cpu")
@@ -114,7 +114,9 @@ def test_paged_attention_matches_attention_over_each_row(int8):
     table, spans = torch.stack([order[:20], order[20:40]]), [(1, 17), (3, 20)]
     positions, cells = torch.tensor([16, 17, 18, 19]), order[[16, 37, 38, 39]]
     q, k, v = torch.randn(4, 6, 64), torch.randn(4, 2, 64), torch.randn(4, 2, 64)
-    got = PagedAttention(store, spans, table, positions, cells)(1, q, k, v)
+    got = PagedAttention(store, spans, Places(table.flatten(), torch.tensor([0, 20, 20, 20]), positions, cells))(
+        1, q, k, v
+    )
     assert torch.equal(store.cells[1][:, cells], torch.stack([k, v]).bfloat16())
     for token, row in enumerate([0, 1, 1, 1]):
         keys, values = store.cells[1][:, table[row, : positions[token] + 1]].float().transpose(1, 2)

@@ -40,7 +40,8 @@ class ThreadedDevice:
     def upload(self, copies: Copies) -> None:
         def copy() -> None:
             for destination, source in copies:
-                destination.copy_(source)
+                if source.numel():
+                    destination.copy_(source)
 
         self._queue.put(copy)
 

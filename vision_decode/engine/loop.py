@@ -112,12 +112,17 @@ class Loop:
         try:
             while not self.stopped:
                 if not self.pipeline.tick():
-                    self._inbox.get()()
+                    self._run_next()
                 while not self._inbox.empty():
                     self._inbox.get()()
         except BaseException as error:
             _log.exception("the engine stopped")
             self._stop(f"the engine stopped after an internal fault: {error!r}")
+
+    def _run_next(self) -> None:
+        self.pipeline.resting.set()
+        self._inbox.get()()
+        self.pipeline.resting.clear()
 
     def _stop(self, reason: str) -> None:
         with self._lock:

@@ -15,6 +15,7 @@ Invariants, each with a test of the same name:
 """
 
 import logging
+import threading
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,7 @@ class Pipeline:
     def __init__(self, scheduler: Scheduler, runner: "Runner", *, pipelined: bool) -> None:
         self._scheduler, self._runner, self.pipelined = scheduler, runner, pipelined
         self.trace = Trace()
+        self.resting = threading.Event()  # set while the host has nothing to do but wait
         self._uncommitted: Step | None = None
         self._next_slot = 0
         self.counts = Counter(dict.fromkeys(COUNTERS, 0))
@@ -73,21 +75,25 @@ class Pipeline:
     def _sample(self, step: Step) -> None:
         for row in step.rows:
             row.sampled = row.wanted
-        self.counts["zombie_rows"] += sum(not row.sequence.alive for row in step.rows)
+        self.counts["zombie_rows"] += sum(not row.sequence.alive for row in step.rows if not row.sampled)
         self.counts["encode_stages"] += step.stage is not None
         if step.rows and (step.abandoned.value or not any(row.sampled for row in step.rows)):
             step.abandoned.value = True
             step.rewind()
             self.counts.update(abandoned_steps=1, abandoned_rows=len(step.rows))
         elif step.rows:
-            self.counts.update(steps=1, rows=len(step.rows), tokens_fed=sum(r.end - r.start for r in step.rows))
+            self.counts["steps"] += 1
+            self.counts["rows"] += len(step.rows)
+            self.counts["tokens_fed"] += step.tokens
         with self.trace.host("sample"):
             self._runner.sample(step)
 
     def _commit(self, step: Step, following: Step | None) -> None:
         assert step.fence
+        self.resting.set()
         with self.trace.host("wait"):
             step.fence.wait()
+        self.resting.clear()
         with self.trace.host("commit"):
             self._take_results(step, following)
 

@@ -6,7 +6,6 @@ from array import array
 from functools import partial
 from typing import cast
 
-import numpy as np
 import torch
 
 from vision_decode.device.base import Accelerator, Device
@@ -14,7 +13,7 @@ from vision_decode.device.passes import Pass
 from vision_decode.device.recording import recorded
 from vision_decode.device.transfer import pinned_for, to_host
 from vision_decode.engine.graphs import DecodeGraphs, SamplingGraphs
-from vision_decode.engine.sampling import sample_regions, sample_text, uniform
+from vision_decode.engine.sampling import sample_regions, sample_text, sample_text_compiled, uniform
 from vision_decode.engine.scheduler import STEP_TOKENS
 from vision_decode.engine.sequence import Subject
 from vision_decode.engine.slot import Inputs, Slot
@@ -29,14 +28,17 @@ from vision_decode.tokens import Kind, Sample, Token
 
 _log = logging.getLogger(__name__)
 
-_INPUT_COLUMNS = 6  # of `Slot.inputs`, all but the last
-
 
 def _reported(error: Exception) -> Exception:
     """Running out of memory is overload. Its traceback is dropped, because that holds the failed work's tensors."""
     if not isinstance(error, torch.OutOfMemoryError):
         return error
     return Unavailable("the device ran out of memory for this request; try again when it has less to do")
+
+
+def _rounded_up(cells: int) -> int:
+    """Few lengths, so that a `Mirror` has their views at hand."""
+    return cells + -cells % 1024
 
 
 class Runner:
@@ -49,6 +51,7 @@ class Runner:
         self._slots = [
             Slot(device, rows=max_rows, tokens=tokens, context=context, vocabulary=vocabulary) for _ in range(2)
         ]
+        self._sample_text = sample_text_compiled if model.info.compiled else sample_text
         self._kernel: Kernel | None = None
         self._graphs: DecodeGraphs | None = None
         self._sampling_graphs: SamplingGraphs | None = None
@@ -107,26 +110,23 @@ class Runner:
 
     def result(self, step: Step, row: StepRow) -> Sample:
         """Valid once the step's fence has passed."""
-        slot = self._slots[step.slot]
-        mass, belief = slot.beliefs.array[row.output].tolist()
-        if math.isnan(mass) or math.isnan(belief):
+        slot, at = self._slots[step.slot], 2 * row.output
+        samples, beliefs = slot.samples.flat, slot.beliefs.flat
+        mass, belief = beliefs[at], beliefs[at + 1]
+        if math.isnan(mass + belief):
             raise VisionDecodeError("the model gave no legal token: its logits are not finite, or all were masked")
-        return Sample(Token(row.kind, *slot.samples.array[row.output].tolist()), mass, belief)
+        return Sample(Token(row.kind, samples[at], samples[at + 1]), mass, belief)
 
     def _launch_rows(self, step: Step, previous: Step | None) -> None:
         slot, earlier = self._slots[step.slot], self._slots[1 - step.slot]
-        rows, text_rows = self._fill_inputs(step, slot, previous)
-        spans = self._fill_table(step, slot)
-        token_count, decoded = rows[-1].start + rows[-1].count, sum(count for count, _ in spans)
-        longest = max((length for _, length in spans), default=0)
+        rows, spans = self._fill_inputs(step, slot)
+        token_count, text_rows = step.tokens, step.text_rows
+        decoded, listed = map(sum, zip(*spans, strict=True)) if spans else (0, 0)
         prefixes = {row.sequence.prefix for row in step.rows}
-        if self._kernel and spans:
-            firsts = np.arange(len(spans)) * longest
-            slot.inputs.array[:decoded, 6] = firsts.repeat([count for count, _ in spans])
         replay = None
-        if self._graphs and 0 < decoded == len(spans) and not any(row.opening for row in rows):
+        if self._graphs and decoded and not any(row.opening and row.state is not None for row in rows):
             replay = self._graphs.prepare(step.slot, decoded)
-            self.counts["replayed_steps"] += 1
+            self.counts["replayed_steps"] += replay is not None
 
         def forward() -> None:
             # After a failure the inputs are garbage. The host will abandon this step when it learns of it.
@@ -134,9 +134,9 @@ class Runner:
                 raise Abandoned
             if any(prefix and prefix.error for prefix in prefixes):
                 raise Abandoned
-            inputs = Inputs(slot.inputs.device[:token_count], earlier)
-            attend = StepAttention(self._attention(slot, spans, inputs, decoded, longest), step.abandoned)
-            ends = slot.ends.device[:text_rows], slot.ends.device[text_rows : len(rows)]
+            inputs = Inputs(slot.inputs, token_count, earlier)
+            attend = StepAttention(self._attention(slot, spans, inputs, decoded), step.abandoned)
+            ends = slot.ends.up(text_rows)[0], slot.ends.device[text_rows : len(rows)]
             batch = Batch(rows, inputs.tokens, inputs.positions, decoded, attend, *ends, replay() if replay else None)
             step.logits = self._model.forward(batch)
 
@@ -148,80 +148,70 @@ class Runner:
             except Exception as error:
                 step.error = _reported(error)
 
-        self._device.upload([slot.inputs.up(token_count), slot.table.up(len(spans) * longest), slot.ends.up(len(rows))])
+        self._device.upload([slot.inputs.up(token_count), slot.table.up(_rounded_up(listed)), slot.ends.up(len(rows))])
         self._device.launch(work)
 
-    def _attention(self, slot: Slot, spans: list[tuple[int, int]], inputs: Inputs, count: int, longest: int) -> Attend:
-        table, positions, cells = slot.table.device, inputs.positions[:count], inputs.cells[:count]
+    def _attention(self, slot: Slot, spans: list[tuple[int, int]], inputs: Inputs, count: int) -> Attend:
+        places = inputs.places(slot.table.device, count)
         if self._kernel:
-            return InPlaceAttention(self._store, self._kernel, table, inputs.firsts[:count], positions, cells)
-        table = table[: len(spans) * longest].view(len(spans), longest)
-        return PagedAttention(self._store, spans, table, positions, cells)
+            return InPlaceAttention(self._store, self._kernel, places)
+        return PagedAttention(self._store, spans, places)
 
-    def _fill_inputs(self, step: Step, slot: Slot, previous: Step | None) -> tuple[list[Row], int]:
-        """Also numbers the rows' outputs. Returns the rows as a model sees them, and how many are text."""
-        for output, row in enumerate(sorted(step.rows, key=lambda row: row.kind != Kind.TEXT)):
-            row.output = output
-        sources = {row.sequence: row for row in previous.rows} if previous else {}
-        rows: list[Row] = []
-        inputs: list[int] = []  # flat, which NumPy takes in several times as fast as tuples
-        for row in step.rows:
-            sequence, first = row.sequence, len(inputs) // _INPUT_COLUMNS
+    def _fill_inputs(self, step: Step, slot: Slot) -> tuple[list[Row], list[tuple[int, int]]]:
+        """Also numbers the outputs. Returns the rows as a model sees them, and each decoded row's span."""
+        rows, spans, inputs = [], [], list[int]()
+        table, ends = slot.table.flat, slot.ends.flat
+        step.text_rows = [row.kind for row in step.rows].count(Kind.TEXT)
+        first = listed = text_outputs = 0
+        for index, row in enumerate(step.rows):
+            sequence, count = row.sequence, row.end - row.start
             assert sequence.prefix
-            state, count = sequence.spec.prompt.state, row.end - row.start
-            rows.append(Row(row.kind, first, count, row.start == 0, state, sequence.prefix.state))
+            if row.kind:
+                row.output = step.text_rows + index - text_outputs
+            else:
+                row.output, text_outputs = text_outputs, text_outputs + 1
+            rows.append(Row(row.kind, first, count, not row.start, sequence.spec.prompt.state, sequence.prefix.state))
             start = sequence.subject.prefix_length + row.start
             end = start + count
-            cells = sequence.cells[start:end].tolist() if row.decoded else [0] * count
+            cells = sequence.cells[start:end] if row.decoded else [0] * count
             if row.on_device:
-                inputs += (sources[sequence].kind, 0, 0, sources[sequence].output, start, cells[0])
+                inputs += (sequence.sampling, 0, 0, sequence.output, start, cells[0], listed)
             else:
-                for token, position, cell in zip(
-                    sequence.tokens[row.start : row.end], range(start, end), cells, strict=True
-                ):
-                    inputs += (*token, -1, position, cell)
-            slot.ends.array[row.output] = first + count - 1
-        table = np.frombuffer(array("q", inputs), np.int64).reshape(-1, _INPUT_COLUMNS)
-        slot.inputs.array[: len(table), :_INPUT_COLUMNS] = table
-        return rows, sum(row.kind == Kind.TEXT for row in rows)
-
-    def _fill_table(self, step: Step, slot: Slot) -> list[tuple[int, int]]:
-        decoded = [row for row in step.rows if row.decoded]
-        spans = [(row.end - row.start, row.sequence.subject.prefix_length + row.end) for row in decoded]
-        longest = max((length for _, length in spans), default=0)
-        table = slot.table.array[: len(spans) * longest].reshape(len(spans), longest)
-        for cells, row, (_, length) in zip(table, decoded, spans, strict=True):
-            cells[:length] = row.sequence.cells[:length]
-            if length < longest:
-                cells[length:] = cells[0]
-        return spans
+                for offset, token in enumerate(sequence.tokens[row.start : row.end]):
+                    inputs += (*token, -1, start + offset, cells[offset], listed)
+            if row.decoded:
+                table[listed : listed + end] = sequence.cells[:end]
+                spans.append((count, end))
+                listed += end
+            sequence.sampling, sequence.output = row.kind, row.output
+            first += count
+            ends[row.output] = first - 1
+        slot.inputs.flat[: len(inputs)] = array(slot.inputs.flat.format, inputs)
+        return rows, spans
 
     def _launch_sampling(self, step: Step, slot: Slot) -> None:
-        text_rows = sum(row.kind == Kind.TEXT for row in step.rows)
-        region_rows = len(step.rows) - text_rows
-        text_masks, region_masks = slot.text_masks.array[:text_rows], slot.region_masks.array[:region_rows]
-        text_masks[:], region_masks[:], slot.draws.array[:text_rows] = -1, True, 0
+        text_rows, region_rows = step.text_rows, len(step.rows) - step.text_rows
+        slot.reset_sampling(text_rows, region_rows)
+        drawn, graphs = False, self._sampling_graphs
         for row in step.rows:
             if not row.sampled:
                 continue
             sequence, spec = row.sequence, row.sequence.spec
-            is_text = row.kind == Kind.TEXT
             try:
-                spec.constraint.fill_mask(text_masks[row.output] if is_text else region_masks[row.output - text_rows])
+                mask = slot.region_rows[row.output - text_rows] if row.kind else slot.text_rows[row.output]
+                spec.constraint.fill_mask(mask)
             except Exception as error:
                 sequence.group.end(error)
-            if is_text and spec.temperature:
+            if spec.temperature and not row.kind:
                 slot.draws.array[row.output] = spec.temperature, spec.top_p, uniform(spec.seed, sequence.output_length)
-        graphs = self._sampling_graphs
-        masked = bool(graphs or (text_masks != -1).any())
-        drawn = bool(slot.draws.array[:text_rows, 0].any())
+                drawn = True
 
         def sample() -> None:
             logits, step.logits = step.logits, None
             if logits and logits.text is not None and graphs:
                 graphs.sample(logits.text, step.slot, drawn=drawn)
             elif logits and logits.text is not None:
-                sample_text(logits.text, slot, masked=masked, drawn=drawn)
+                self._sample_text(logits.text, slot, drawn=drawn)
             if logits and logits.region is not None and logits.proceed is not None:
                 sample_regions(logits.region, logits.proceed, slot, text_rows)
 
@@ -232,10 +222,6 @@ class Runner:
                 step.error = _reported(error)
 
         self._device.upload(
-            [
-                slot.text_masks.up(text_rows * masked),
-                slot.region_masks.up(region_rows),
-                slot.draws.up(text_rows * drawn),
-            ]
+            [slot.text_masks.up(text_rows), slot.region_masks.up(region_rows), slot.draws.up(text_rows * drawn)]
         )
         self._device.launch(work)

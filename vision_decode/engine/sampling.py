@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vision_decode.engine.slot import Slot
+from vision_decode.kernels.choice import choose_greedily
 
 
 def uniform(seed: int, position: int) -> float:
@@ -20,14 +21,24 @@ def unpack_mask(words: Tensor, size: int) -> Tensor:
     return spread.view(torch.uint8)[:, :size].bool()
 
 
-def sample_text(logits: Tensor, slot: Slot, *, masked: bool, drawn: bool) -> None:
+def sample_text(logits: Tensor, slot: Slot, *, drawn: bool) -> None:
     """Writes the slot's first rows."""
     rows, size = logits.shape
-    legal = unpack_mask(slot.text_masks.device[:rows], size) if masked else None
+    legal = unpack_mask(slot.text_masks.device[:rows], size)
     chosen, mass, share = choose(logits, legal, slot.draws.device[:rows] if drawn else None)
     samples, beliefs = slot.samples.device[:rows], slot.beliefs.device[:rows]
     samples[:, 0], beliefs[:, 0], beliefs[:, 1] = chosen, mass, share
     samples[:, 1].zero_()
+
+
+def sample_text_compiled(logits: Tensor, slot: Slot, *, drawn: bool) -> None:
+    """The same on a CPU that has the kernels. A greedy row never goes through torch, so its batch changes no bit."""
+    masks, samples, beliefs = slot.text_masks.device, slot.samples.device, slot.beliefs.device
+    choose_greedily(logits, masks, samples, beliefs)
+    if drawn:
+        rows = slot.draws.device[: len(logits), 0].nonzero()[:, 0]
+        legal = unpack_mask(masks[rows], logits.shape[1])
+        samples[rows, 0], _, beliefs[rows, 1] = choose(logits[rows], legal, slot.draws.device[rows])
 
 
 def sample_regions(logits: Tensor, proceed: Tensor, slot: Slot, first: int) -> None:

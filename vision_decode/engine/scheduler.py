@@ -66,12 +66,11 @@ class Scheduler:
     def _retire(self) -> None:
         """A zombie keeps its pages until the last step that carries it is committed."""
         for lane, groups in self.lanes.items():
-            for group in groups:
-                for sequence in [s for s in group.running if not (s.steps_in_flight or s.alive)]:
-                    assert sequence.prefix
-                    self._store.free(sequence.pages)
-                    self.prefixes.release(sequence.prefix)
-                    group.running.remove(sequence)
+            for sequence in [s for group in groups for s in group.running if not (s.steps_in_flight or s.alive)]:
+                assert sequence.prefix
+                self._store.free(sequence.pages)
+                self.prefixes.release(sequence.prefix)
+                sequence.group.running.remove(sequence)
             self.lanes[lane] = [group for group in groups if group.running or not group.ended]
 
     def _admit(self, lane: Lane) -> bool:
@@ -96,9 +95,8 @@ class Scheduler:
         if held is None:
             return False
         prefix, pages = sequence.prefix, sequence.pages = held
-        sequence.cells = np.concatenate(
-            [cells_of(prefix.pages, subject.prefix_length), cells_of(pages, sequence.kv_tokens)]
-        )
+        cells = cells_of(prefix.pages, subject.prefix_length), cells_of(pages, sequence.kv_tokens)
+        sequence.cells = np.concatenate(cells).data
         group.running.append(group.waiting.popleft())
         self.prefix_misses += new_image
         self.prefix_hits += not new_image
@@ -117,7 +115,7 @@ class Scheduler:
             ready = [s for s in ready if s.fed or s.prefix is not step.prefix]
         if suspect:
             ready = [suspect] if suspect in ready else []
-        tokens = before = sum(row.end - row.start for row in step.rows)
+        tokens = before = step.tokens
         for sequence in ready[: self._max_rows - len(step.rows)]:
             prompt, awaits = sequence.spec.prompt, sequence.awaits_token
             end = len(sequence.tokens) + awaits
@@ -130,6 +128,7 @@ class Scheduler:
             )
             sequence.fed = end
             sequence.steps_in_flight += 1
+        step.tokens = tokens
         return tokens - before
 
     def _add_stage(self, step: Step, lane: Lane) -> int:
@@ -138,12 +137,14 @@ class Scheduler:
         urgent = any(group.running and not group.ended for group in self.lanes[Lane.URGENT])
         if step.stage or (urgent and lane is not Lane.URGENT):
             return 0
+        unfed = (s for group in self.lanes[lane] for s in reversed(group.running) if not s.fed)
+        awaiting = {s.group: s for s in unfed if s.awaited and s.alive}  # each group's first
         for group in self.lanes[lane]:
             if group.passes and not group.ended:
                 step.work, step.group = group.passes[0], group
                 if len(step.work.stages) == 1:
                     group.passes.popleft()
-            elif sequence := next((s for s in group.running if not s.fed and s.awaited and s.alive), None):
+            elif sequence := awaiting.get(group):
                 assert sequence.prefix
                 step.work, step.prefix = sequence.awaited, sequence.prefix
                 step.prefix.references += 1

@@ -7,9 +7,6 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from functools import cache
 
-import numpy as np
-from numpy.typing import NDArray
-
 from vision_decode.constraints.base import Constraint
 from vision_decode.device.passes import Pass
 from vision_decode.engine.turns import Lane
@@ -81,7 +78,8 @@ class Sequence:
         self.alone = False  # it was in a step that failed, and must show that it was not the cause
         self.prefix: Prefix | None = None
         self.pages: list[int] = []
-        self.cells: NDArray[np.int64] = np.empty(0, np.int64)  # of every position, the prefix's first
+        self.cells = memoryview(b"")  # of every position, the prefix's first
+        self.sampling, self.output = Kind.TEXT, -1  # in its latest step: the token's kind, and its place in the slot
 
     @property
     def alive(self) -> bool:
@@ -111,12 +109,13 @@ class Sequence:
     @property
     def may_step(self) -> bool:
         """The token in flight counts against the budget, so that a length stop makes no zombie."""
-        return self.alive and max(len(self.tokens), self.fed + 1) < self._end
+        return self.fed + 1 < self._end > len(self.tokens) and self.alive
 
     def commit(self, sample: Sample) -> None:
         constraint = self.spec.constraint
         self.tokens.append(sample.token)
-        self.tokens += map(_text_token, constraint.commit(sample))
+        if forced := constraint.commit(sample):
+            self.tokens += map(_text_token, forced)
         if constraint.finish is None and len(self.tokens) >= self._end:
             constraint.exhaust()
         if constraint.finish is not None:

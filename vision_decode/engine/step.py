@@ -36,7 +36,9 @@ class Step:
     work: Pass | None = None  # that `stage` is of, which belongs to one of these two
     prefix: Prefix | None = None
     group: Group | None = None
+    tokens: int = 0
     slot: int = -1
+    text_rows: int = 0
     logits: Logits | None = None
     fence: Fence | None = None
     error: Exception | None = None  # set by the device

@@ -18,7 +18,15 @@ _SHIPPED = Path(__file__).with_name("compiled")
 _AVX2 = {"avx2", "fma", "bmi2"}
 _AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 _NEEDS = {"avx512-vnni": {*_AVX512, "avx512_vnni"}, "avx512": _AVX512, "avx2": _AVX2}
-_ARGUMENTS = {"pack": 3, "linear": 8, "feed_forward": 8, "full_attention": 2, "paged_attention": 9, "decode": 4}
+_ARGUMENTS = {
+    "pack": 3,
+    "linear": 8,
+    "feed_forward": 8,
+    "full_attention": 2,
+    "paged_attention": 9,
+    "decode": 4,
+    "choose": 2,
+}
 
 
 def processor_features() -> set[str]:

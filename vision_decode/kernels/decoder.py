@@ -10,7 +10,7 @@ from vision_decode.kernels.build import library
 from vision_decode.kernels.int8 import GROUP, GROUP_BYTES, CompiledPagedAttention, Int8Matrix
 from vision_decode.kernels.threads import kernel_threads
 
-_BUFFERS = ("x", "turns", "first", "second", "scratch", "probes", "probed_qkv", "probed_x")
+_BUFFERS = ("first", "second", "scratch", "x", "turns", "probes", "probed_qkv", "probed_x")
 
 
 class _Pass(ctypes.Structure):
@@ -37,20 +37,30 @@ class CompiledDecoder:
 
     def __call__(
         self, x: Tensor, turns: Tensor, attention: CompiledPagedAttention, probes: Tensor, abandoned: ctypes.c_long
-    ) -> tuple[Tensor, Tensor]:
-        """Updates `x` in place. Returns every layer's qkv and output at the indices in `probes`."""
+    ) -> list[Tensor]:
+        """Updates `x` in place. `turns` covers every position. Returns each layer's qkv and output at `probes`."""
         tokens, layers = attention.kv_shape[0], len(self._layers)
         assert (x.shape, x.dtype) == ((tokens, self._width), torch.float32)
-        assert (turns.shape, turns.dtype) == ((tokens, self._qkv_width // 2), torch.complex64)
+        assert (turns.shape[1], turns.dtype) == (GROUP // 2, torch.complex64)
         assert (attention.layers, self._qkv_width) == (layers, (self._heads + 2 * attention.kv_heads) * GROUP)
         assert probes.dtype == torch.int64
         assert all(0 <= probe < tokens for probe in probes.tolist())
-        probed = torch.empty(layers, len(probes), self._qkv_width), torch.empty(layers, len(probes), self._width)
-        scratch = torch.empty(tokens * -(-self._widest // GROUP) * GROUP_BYTES, dtype=torch.uint8)
-        buffers = (x, turns, *torch.empty(2, tokens * self._widest), scratch, probes, *probed)
+        probed = [torch.empty(layers, len(probes), width) for width in (self._qkv_width, self._width)]
+        floats = tokens * self._widest
+        scratch = torch.empty(2 * floats + tokens * -(-self._widest // GROUP) * GROUP_BYTES // 4)
+        buffers = (scratch, x, turns, probes, *probed)
         assert all(buffer.is_contiguous() for buffer in buffers)
-        pointers = (buffer.data_ptr() for buffer in buffers)
-        work = _Pass(*pointers, ctypes.addressof(abandoned), layers, self._heads, len(probes))
+        first, *pointers = (buffer.data_ptr() for buffer in buffers)
+        work = _Pass(
+            first,
+            first + 4 * floats,
+            first + 8 * floats,
+            *pointers,
+            ctypes.addressof(abandoned),
+            layers,
+            self._heads,
+            len(probes),
+        )
         addresses = self._table.data_ptr(), ctypes.addressof(attention.paging), ctypes.addressof(work)
         self._library.decode(*addresses, kernel_threads())
         return probed

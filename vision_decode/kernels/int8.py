@@ -1,7 +1,6 @@
 """The compiled kernels, on tensors. C checks nothing, so every shape is checked here. Calls release the GIL."""
 
 import ctypes
-from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -37,8 +36,8 @@ class _Attention(ctypes.Structure):
 
 class _Paging(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("cache", "table", "rows", "positions", "new_cells")),
-        *((name, ctypes.c_long) for name in ("cells", "longest", "tokens", "kv_heads")),
+        *((name, ctypes.c_void_p) for name in ("cache", "table", "firsts", "positions", "new_cells")),
+        *((name, ctypes.c_long) for name in ("cells", "stride", "tokens", "kv_heads")),
     )
 
 
@@ -146,14 +145,14 @@ def full_attention(qkv: Tensor, heads: int) -> Tensor:
 class CompiledPagedAttention:
     """As `kv.attention.PagedAttention`, for float32 queries on a bfloat16 cache, reading cells where they lie."""
 
-    def __init__(self, cache: Tensor, counts: Sequence[int], table: Tensor, positions: Tensor, cells: Tensor) -> None:
-        self._library = library()
+    def __init__(self, cache: Tensor, table: Tensor, firsts: Tensor, positions: Tensor, cells: Tensor) -> None:
+        """The last three are columns of one tensor, or are all contiguous."""
+        self._library, self._tensors = library(), (cache, table, firsts, positions, cells)
         self.layers, _, cell_count, self.kv_heads, head_size = cache.shape
-        assert (cache.dtype, head_size, len(counts), sum(counts)) == (torch.bfloat16, GROUP, len(table), len(cells))
-        rows = torch.tensor([row for row, count in enumerate(counts) for _ in range(count)])
-        self._tensors = (cache, table.contiguous(), rows, positions.contiguous(), cells.contiguous())
+        assert (cache.dtype, head_size, table.stride()) == (torch.bfloat16, GROUP, (1,))
+        assert len({(each.shape, each.stride(), each.dtype) for each in (firsts, positions, cells)}) == 1
         pointers = (tensor.data_ptr() for tensor in self._tensors)
-        self.paging = _Paging(*pointers, cell_count, table.shape[1], len(cells), self.kv_heads)
+        self.paging = _Paging(*pointers, cell_count, cells.stride(0), len(cells), self.kv_heads)
         self.kv_shape = (len(cells), self.kv_heads, GROUP)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.kernels.int8 import CompiledPagedAttention
-from vision_decode.kv.pages import KVStore
+from vision_decode.kv.pages import KVStore, Places
 
 # (layer, q [tokens, heads, head], k and v [tokens, kv heads, head]) to [tokens, heads·head]
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
@@ -49,22 +49,15 @@ def prefix_attention(store: KVStore, cells: Tensor, *, causal: bool) -> Attend:
 
 
 class PagedAttention:
-    """Causal attention for one step.
+    """Causal attention for one step. `spans` holds each row's (new tokens, total length), those of one token first."""
 
-    `spans` holds each row's (new tokens, total length), rows of one new token first. `table`
-    [rows, longest] lists each row's cells, padded with one that is already written: a masked
-    NaN would still poison the sum.
-    """
-
-    def __init__(
-        self, store: KVStore, spans: Sequence[tuple[int, int]], table: Tensor, positions: Tensor, cells: Tensor
-    ) -> None:
-        self._store, self._spans, self._table, self._positions, self._cells = store, spans, table, positions, cells
+    def __init__(self, store: KVStore, spans: Sequence[tuple[int, int]], places: Places) -> None:
+        self._store, self._spans, self._places = store, spans, places
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if q.dtype != self._store.cells.dtype:  # only a model in int8 keeps a cache narrower than its queries
             return self.compiled(layer, q, k, v)
-        _write(self._store, layer, self._cells, k, v)
+        _write(self._store, layer, self._places.cells, k, v)
         outputs = []
         for tokens, cells, visible in self._groups:
             rows = len(visible)
@@ -79,20 +72,21 @@ class PagedAttention:
 
     @cached_property
     def compiled(self) -> CompiledPagedAttention:
-        counts = [count for count, _ in self._spans]
-        return CompiledPagedAttention(self._store.cells, counts, self._table, self._positions, self._cells)
+        return CompiledPagedAttention(self._store.cells, *self._places)
 
     @cached_property
     def _groups(self) -> list[tuple[slice, Tensor, Tensor]]:
         """Tokens, cells and mask. Decode rows go together; longer rows go together while their shapes agree."""
-        groups = []
-        row = token = 0
+        groups, token = [], 0
+        table, firsts, positions, _ = self._places
         for (count, _), members in groupby(self._spans, lambda span: span if span[0] > 1 else (1, 0)):
             lengths = [length for _, length in members]
-            tokens, longest = slice(token, token + count * len(lengths)), max(lengths)
-            visible = torch.arange(longest, device=self._table.device) <= self._positions[tokens].view(-1, 1, count, 1)
-            groups.append((tokens, self._table[row : row + len(lengths), :longest].flatten(), visible))
-            row, token = row + len(lengths), tokens.stop
+            tokens, steps = slice(token, token + count * len(lengths)), torch.arange(max(lengths), device=table.device)
+            own = positions[tokens].view(-1, count)
+            # A short row is padded with its last cell, which is written: a masked NaN would still poison the sum.
+            cells = table[firsts[tokens][::count, None] + steps.minimum(own[:, -1:])]
+            groups.append((tokens, cells.flatten(), steps <= own[:, None, :, None]))
+            token = tokens.stop
         return groups
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from vision_decode.kv.pages import KVStore
+from vision_decode.kv.pages import KVStore, Places
 
 _log = logging.getLogger(__name__)
 
@@ -21,13 +21,11 @@ _TRIAL_TOLERANCE = 0.02  # bfloat16 rounds the trial's outputs by up to 0.008
 
 
 class InPlaceAttention:
-    """Causal attention for one step. `table` lists each row's cells, and `firsts` where each token's row begins."""
+    """Causal attention for one step."""
 
-    def __init__(
-        self, store: KVStore, kernel: Kernel, table: Tensor, firsts: Tensor, positions: Tensor, cells: Tensor
-    ) -> None:
-        self._store, self._kernel, self._table, self._cells = store, kernel, table, cells
-        self._spans = torch.stack([firsts, positions + 1], dim=1)
+    def __init__(self, store: KVStore, kernel: Kernel, places: Places) -> None:
+        self._store, self._kernel, self._table, self._cells = store, kernel, places.table, places.cells
+        self._spans = torch.stack([places.firsts, places.positions + 1], dim=1)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         keys, values = self._store.cells[layer].index_copy_(1, self._cells, torch.stack([k, v]))

@@ -2,10 +2,12 @@
 
 import heapq
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 PAGE_SIZE = 16
 
@@ -20,6 +22,15 @@ class KVShape:
     @property
     def cell_bytes(self) -> int:
         return self.layers * 2 * self.kv_heads * self.head_size * self.dtype.itemsize
+
+
+class Places(NamedTuple):
+    """Where a step's tokens lie in the cache."""
+
+    table: Tensor  # each row's cells, one row after another
+    firsts: Tensor  # for each token: where its row begins in `table`
+    positions: Tensor
+    cells: Tensor  # that it writes
 
 
 def pages_for(tokens: int) -> int:

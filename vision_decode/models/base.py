@@ -36,6 +36,7 @@ class ModelInfo:
     context: int = 0  # positions, the image's included
     prefix_length: int = 0  # positions that depend on the image alone
     prefix_causal: bool = True
+    compiled: bool = False  # it runs on the CPU kernels, so its tokens are chosen by them too
     kv: KVShape = KVShape(0, 0, 0, torch.float32)  # noqa: RUF009
 
 
@@ -192,6 +193,6 @@ class Replayable(Protocol):
     def decode(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """Hidden states [tokens, width], from these tensors and the weights alone: a replay runs no Python.
 
-        It is replayed for steps in which no row opens and each feeds one token. `forward` then
-        finds the result in `batch.hidden`, which it must not keep.
+        It is replayed unless a row opens whose prompt has a `state`. `forward` then finds the result in
+        `batch.hidden`, which it must not keep.
         """

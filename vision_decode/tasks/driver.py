@@ -97,7 +97,7 @@ class _Run:
 
     def advance(self) -> None:
         try:
-            with _one_planner():
+            with _one_planner(self._loop):
                 work = next(self._rounds)
         except StopIteration as done:
             with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
@@ -127,10 +127,11 @@ class _Run:
 
 
 @contextlib.contextmanager
-def _one_planner() -> Iterator[None]:
-    """Several would pass the GIL among themselves while the loop waits for it. A slow one is not waited for."""
+def _one_planner(loop: Loop) -> Iterator[None]:
+    """One at a time and between ticks, or they would take the GIL at each launch. Nothing slow is waited for."""
     alone = _PLANNING.acquire(timeout=_LONG_PLANNING)
     try:
+        loop.pipeline.resting.wait(_LONG_PLANNING)
         yield
     finally:
         if alone:

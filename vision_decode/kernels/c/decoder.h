@@ -4,9 +4,9 @@
 
 typedef struct {
     uint16_t *cache;                       /* bfloat16 [layers, 2, cells, kv heads, 64] */
-    const int64_t *table, *rows;           /* each row's cells [rows, longest]; each token's row */
-    const int64_t *positions, *new_cells;  /* of each token */
-    long cells, longest, tokens, kv_heads;
+    const int64_t *table;                  /* each row's cells, one row after another */
+    const int64_t *firsts, *positions, *new_cells; /* of each token, `stride` apart; `firsts` point into `table` */
+    long cells, stride, tokens, kv_heads;
 } Paging;
 
 INLINE uint16_t to_bfloat16(float value) {
@@ -23,7 +23,7 @@ INLINE uint16_t *keys_of(const Paging *p, long layer) { return p->cache + layer 
 
 static void store_token(const Paging *p, long layer, long t, const float *k, const float *v) {
     const long width = p->kv_heads * N;
-    uint16_t *key = keys_of(p, layer) + p->new_cells[t] * width, *value = key + p->cells * width;
+    uint16_t *key = keys_of(p, layer) + p->new_cells[t * p->stride] * width, *value = key + p->cells * width;
 #pragma omp simd
     for (long i = 0; i < width; i++) {
         key[i] = to_bfloat16(k[i]);
@@ -73,8 +73,8 @@ static void team_paged_attention(Team *team, const Paging *p, long layer, const 
     SHARE(piece, p->tokens * heads, heads) {
         const long t = piece / heads, h = piece % heads;
         const uint16_t *keys = keys_of(p, layer) + h / shared * N;
-        attend_cells(q + t * stride + h * N, keys, keys + p->cells * width, p->table + p->rows[t] * p->longest,
-                     p->positions[t] + 1, width, y + piece * N);
+        attend_cells(q + t * stride + h * N, keys, keys + p->cells * width, p->table + p->firsts[t * p->stride],
+                     p->positions[t * p->stride] + 1, width, y + piece * N);
     }
 }
 
@@ -83,10 +83,10 @@ typedef struct {
 } Layer;
 
 typedef struct {
-    float *x;              /* [tokens, width], updated in place */
-    const float *turns;    /* rope, as a complex factor for each pair of a token's q, k and v */
     float *first, *second; /* room for any product's result */
     Group *scratch;
+    float *x;              /* [tokens, width], updated in place */
+    const float *turns;    /* rope: for each position, a complex factor for each pair of a head */
     const int64_t *probes;
     float *probed_qkv, *probed_x; /* [layers, probes, …] */
     const volatile long *abandoned;
@@ -99,9 +99,9 @@ static void team_copy_rows(Team *team, const Pass *pass, long layer, const float
         memcpy(to + (layer * pass->probe_count + i) * width, from + pass->probes[i] * width, width * sizeof(float));
 }
 
-static void turn(float *row, const float *turns, long width) {
+static void turn(float *row, const float *turns) {
 #pragma omp simd
-    for (long i = 0; i < width; i += 2) {
+    for (long i = 0; i < N; i += 2) {
         const float a = row[i], b = row[i + 1];
         row[i] = a * turns[i] - b * turns[i + 1];
         row[i + 1] = a * turns[i + 1] + b * turns[i];
@@ -117,7 +117,8 @@ static void team_decode(Team *team, const Layer *layers, const Paging *p, Pass *
         team_linear(team, layers[l].qkv, x, pass->scratch, tokens, first);
         SHARE(t, tokens, 32) {
             if (!t && *pass->abandoned) pass->last_layer = l; /* within a phase, so that all threads agree */
-            turn(q + t * stride, pass->turns + t * stride, stride);
+            for (long h = 0; h < pass->heads + p->kv_heads; h++)
+                turn(q + t * stride + h * N, pass->turns + p->positions[t * p->stride] * N);
             store_token(p, l, t, k + t * stride, v + t * stride);
         }
         team_copy_rows(team, pass, l, q, pass->probed_qkv, stride);

@@ -1,4 +1,5 @@
 /* The 8-bit kernels for x86, as Python calls them. A `team_` function is called by every thread of a team. */
+#include "choice.h"
 #include "decoder.h"
 #include "full_attention.h"
 #include "pool.h"
@@ -71,3 +72,7 @@ void decode(const Layer *layers, const Paging *p, Pass *pass, long threads) {
     pass->last_layer = pass->layers - 1;
     run(decode_job, &(Decoding){layers, p, pass}, threads);
 }
+
+static void choose_job(Team *team, void *choice) { team_choose(team, choice); }
+
+void choose(Choice *choice, long threads) { run(choose_job, choice, choice->rows > 2 ? threads : 1); }

@@ -115,7 +115,7 @@ INLINE void tile_of(const int rows, const int scaled, const Group *a, const Pane
                 UNROLL for (int c = 0; c < vectors; c++) {
                     const uint8_t *from = bytes + k * N + 4 * (strip + c * LANES);
                     weights[c] = INTEGERS(from);
-                    if (c * LANES % 16 == 0) __builtin_prefetch(from + N * N);
+                    if (c * LANES % 16 == 0) __builtin_prefetch(from + (rows > 1 ? N * N : N * N / 4));
                 }
                 UNROLL for (int r = 0; r < rows; r++) {
                     const Floats inputs = ALL(*(const float *)(a[r * groups].values + k));

@@ -90,6 +90,7 @@ class Moondream:
             prefix_causal=False,
             kv=KVShape(text.n_layers, text.n_kv_heads, text.head_size, cache_dtype),
             image_side=None,  # the tiling depends on the true size
+            compiled=placement.int8,
         )
         tokenizer = checkpoint.tokenizer
         marks = [token.content for token in tokenizer.get_added_tokens_decoder().values()]

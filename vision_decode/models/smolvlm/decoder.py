@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
@@ -69,33 +68,33 @@ class Decoder:
         # A copy, so that nothing keeps the checkpoint's file mapped.
         self._embedding = weights[_TEXT + "embed_tokens.weight"].to(placement.device, copy=True)
         exponents = torch.arange(0, self.head_size, 2, dtype=torch.float32) / self.head_size
-        frequencies = (1.0 / text.rope_parameters["rope_theta"] ** exponents).expand(self.heads + self.kv_heads, -1)
-        self._frequencies = placement.exact(F.pad(frequencies, (0, 0, 0, self.kv_heads)))  # values do not turn
+        frequencies = 1.0 / text.rope_parameters["rope_theta"] ** exponents
+        angles = torch.arange(text.max_position_embeddings)[:, None] * frequencies
+        self._turns = torch.complex(angles.cos(), angles.sin()).to(placement.device)
 
     def embed(self, ids: Tensor) -> Tensor:
-        return self._embedding[ids].float()
+        return self._embedding.index_select(0, ids).float()
 
     def run(
         self, x: Tensor, positions: Tensor, attend: Attend, probes: Tensor | None = None
     ) -> tuple[Tensor, Probed | None]:
         """The last layer's output [tokens, width], and every layer's state at the indices in `probes`."""
-        angles = positions[:, None, None] * self._frequencies
-        turns = torch.complex(angles.cos(), angles.sin()).flatten(1)
         heads = [self.heads, self.kv_heads, self.kv_heads]
         seen: list[tuple[Tensor, Tensor, Tensor]] = []
         x = x.clone()
         if self._compiled and isinstance(attend, StepAttention) and isinstance(attend.attention, PagedAttention):
             indices = _NO_PROBES if probes is None else probes
-            qkv, hidden = self._compiled(x, turns, attend.attention.compiled, indices, attend.abandoned)
+            qkv, hidden = self._compiled(x, self._turns, attend.attention.compiled, indices, attend.abandoned)
             attend.check()
             if probes is None:
                 return x, None
             q, k, _ = qkv.unflatten(2, (-1, self.head_size)).split_with_sizes(heads, dim=2)
             return x, Probed(q, k, hidden)
+        turns = self._turns[positions][:, None]
         for index, layer in enumerate(self._layers):
-            qkv = layer.qkv(x).float()
-            qkv.view(torch.complex64).mul_(turns)
-            q, k, v = qkv.to(self._dtype).view(len(x), -1, self.head_size).split_with_sizes(heads, dim=1)
+            qkv = layer.qkv(x).float().view(len(x), -1, self.head_size)
+            qkv.view(torch.complex64)[:, : -self.kv_heads].mul_(turns)  # values do not turn
+            q, k, v = qkv.to(self._dtype).split_with_sizes(heads, dim=1)
             layer.out(attend(index, q, k, v), add_to=x)
             layer.down(layer.gate_up(x), add_to=x)
             if probes is not None:

@@ -128,6 +128,7 @@ class SmolVLM:
             image_side=backbone.tower.image_size,
             names=frozenset(self._names),
             reads_sentences=False,
+            compiled=placement.int8,
             head=trained.identity if trained else "",
         )
         self.load_segmenter = Sam2Loader(source, placement)
@@ -196,7 +197,7 @@ class SmolVLM:
         opening = [(row, state) for row, state in regions if row.opening]
         text = None
         if batch.hidden is not None:
-            text = self.backbone.decoder.logits(batch.hidden[batch.text_ends])
+            text = self.backbone.decoder.logits(batch.hidden.index_select(0, batch.text_ends))
         elif batch.decoded:
             decoder = self.backbone.decoder
             probes = [row.start + probe for row, state in opening for probe in state.prompt.probes]
@@ -205,7 +206,7 @@ class SmolVLM:
                 embedded, batch.positions[: batch.decoded], batch.attend, self._indices(probes) if probes else None
             )
             if len(batch.text_ends):
-                text = decoder.logits(hidden[batch.text_ends])
+                text = decoder.logits(hidden.index_select(0, batch.text_ends))
             if probed:
                 self._start_searches(opening, probed, embedded)
         if not regions:
