@@ -9,7 +9,7 @@ python benchmarks/phrases.py descriptions FG_OVD_FOLDER --photos COCO_TRAIN
 python benchmarks/phrases.py colours FG_OVD_FOLDER --photos COCO_TRAIN
 
 `expressions.csv` holds ordinary expressions, model-labelled by looking at photos that have several objects of a class.
-Those with no annotation describe nothing in their photo. The "choosing" rows, and the last 24 photos of FG-OVD, served
+Those with no annotation describe nothing in their photo. The "choosing" rows, and the last 110 photos of FG-OVD, served
 to choose the questions and constants, so they are not scored.
 """
 
@@ -64,7 +64,7 @@ FORMS = {
     "a listed synonym": lambda name: OTHER_WORDS[name][0],
     "an unlisted near-synonym": lambda name: OTHER_WORDS[name][1],
 }
-CHOOSING_PHOTOS = 24
+CHOOSING_PHOTOS = 110
 
 
 def forms(engine, arguments):

@@ -9,11 +9,11 @@ from vision_decode.errors import InvalidRequest
 from vision_decode.images import tiff
 from vision_decode.images.appearance import as_viewed, orientation_of, upright_size
 from vision_decode.images.formats import format_of, opener_for
-from vision_decode.images.sources import Admit, EncodedImage, Picture, check_size, printable
+from vision_decode.images.sources import Admit, EncodedImage, Picture, check_size, shown_name
 
 
 def decode_file(file: EncodedImage, side: int | None, max_pixels: int, admit: Admit = lambda _: None) -> Picture:
-    name = printable(file.name)
+    name = shown_name(file.name)
     kind = format_of(file.data, name)
     try:
         image, orientation, size = _load(file.data, kind, name, side, max_pixels, admit)

@@ -9,7 +9,7 @@ import numpy as np
 from vision_decode.errors import InvalidRequest
 from vision_decode.images.appearance import shrunk
 from vision_decode.images.encodings import BY_LOWER_NAME, DEPTH, ENCODINGS, Encoding, Plane
-from vision_decode.images.sources import Admit, Picture, RawFrame, check_size, printable
+from vision_decode.images.sources import Admit, Picture, RawFrame, check_size, shown_name
 
 _MAX_FIELD = 2**31 - 1
 
@@ -93,7 +93,7 @@ def _encoding(name: object) -> Encoding:
         )
     if name.lower() not in BY_LOWER_NAME:
         raise InvalidRequest(
-            f"the frame's encoding '{printable(name[:40])}' is unknown. Use one of {', '.join(ENCODINGS)}."
+            f"the frame's encoding '{shown_name(name[:40])}' is unknown. Use one of {', '.join(ENCODINGS)}."
         )
     return BY_LOWER_NAME[name.lower()]
 

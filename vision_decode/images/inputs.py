@@ -15,7 +15,7 @@ from vision_decode.images.formats import HEAD_BYTES, format_of
 from vision_decode.images.frames import checked_frame
 from vision_decode.images.pillow_images import frame_of, from_pillow
 from vision_decode.images.samples import image_from_samples
-from vision_decode.images.sources import EncodedImage, RawFrame, Source, printable
+from vision_decode.images.sources import EncodedImage, RawFrame, Source, shown_name
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | RawFrame | EncodedImage
 
@@ -45,7 +45,7 @@ def read_source(image: ImageInput) -> Source:
 def _from_path(path: str) -> EncodedImage:
     if not path:
         raise InvalidRequest("the image's path is empty. Give the path of an image file.")
-    name = printable(path)
+    name = shown_name(path)
     try:
         with Path(path).open("rb") as file:
             head = file.read(HEAD_BYTES)

@@ -8,7 +8,7 @@ from PIL import Image
 from vision_decode.errors import InvalidRequest
 from vision_decode.images.files import decode_file
 from vision_decode.images.frames import decode_frame
-from vision_decode.images.sources import MAX_PIXELS, EncodedImage, RawFrame, Source, printable
+from vision_decode.images.sources import MAX_PIXELS, EncodedImage, RawFrame, Source, shown_name
 
 _MAX_JPEG_SIDE = 65_500
 _LOSSLESS: dict[str, Any] = {"format": "PNG", "compress_level": 1}
@@ -44,7 +44,7 @@ def fit_for_wire(source: Source, max_bytes: int) -> Source:
         # Its pixels are in memory already, so the limit on them is left to the receiver.
         name, picture = "the image", decode_frame(source, None, len(source.data))
     else:
-        name, picture = printable(source.name), decode_file(source, None, MAX_PIXELS)
+        name, picture = shown_name(source.name), decode_file(source, None, MAX_PIXELS)
     for options in [_LOSSLESS, *(_LOSSY if max(picture.rgb.size) <= _MAX_JPEG_SIDE else [])]:
         if data := _encoded(picture.rgb, options, max_bytes):
             return EncodedImage(data, name)

@@ -10,7 +10,7 @@ from vision_decode.errors import InvalidRequest
 from vision_decode.images.appearance import as_viewed, orientation_of
 from vision_decode.images.files import cause_of
 from vision_decode.images.formats import format_of, opener_for
-from vision_decode.images.sources import EncodedImage, RawFrame, Source, printable
+from vision_decode.images.sources import EncodedImage, RawFrame, Source, shown_name
 
 # An unloaded image has one file position, so threads that share the image must take turns.
 _LOCKS = [threading.Lock() for _ in range(61)]
@@ -19,7 +19,7 @@ _RUNS_GHOSTSCRIPT = ("EPS", "IPTC")  # IPTC wraps a file of any format
 
 def from_pillow(image: Image.Image) -> Source:
     filename = getattr(image, "filename", None)
-    name = printable(os.fsdecode(filename)) if filename else "the Pillow image"
+    name = shown_name(os.fsdecode(filename)) if filename else "the Pillow image"
     if not image.width or not image.height:
         raise InvalidRequest(f"{name} is {image.width}×{image.height}, so it has no pixels. Check how it was cropped.")
     try:

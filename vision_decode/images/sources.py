@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from vision_decode.errors import InvalidRequest
+from vision_decode.errors import InvalidRequest, printable
 
 MAX_PIXELS = 100_000_000
 _MAX_NAME = 200
@@ -69,7 +69,7 @@ def check_size(name: str, size: tuple[int, int], max_pixels: int) -> None:
         )
 
 
-def printable(name: str) -> str:
+def shown_name(name: str) -> str:
     """A caller's name as part of a one-line message, whatever it holds."""
-    text = name if name.isprintable() else repr(name)
+    text = printable(name)
     return text if len(text) <= _MAX_NAME else f"{text[: _MAX_NAME // 2]}…{text[-_MAX_NAME // 2 :]}"

@@ -20,6 +20,10 @@ def view_of(corners: Rectangle) -> Rectangle:
     return max(left - across, 0.0), max(top - down, 0.0), min(right + across, 1.0), min(bottom + down, 1.0)
 
 
+def chance_of(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))
+
+
 class YesOrNo:
     """Decode `spec`, then read the answer. It takes one sequence, where scoring both answers would take two."""
 

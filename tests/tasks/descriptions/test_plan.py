@@ -82,6 +82,14 @@ def test_each_candidate_is_judged_by_its_own_view(asker, phrase, meant):
     assert colours(asker, phrase) == meant
 
 
+@pytest.mark.parametrize("phrase", ["green cup", "cup with a green handle"])
+def test_where_the_answers_are_alike_the_pixels_tell_a_colour(phrase):
+    model = Asker()
+    model._replies = {"": {"Yes": 0.25, "No": 0.75}}
+    with Engine(model, "cpu") as engine:
+        assert colours(engine, phrase) == ["green"]
+
+
 @pytest.mark.parametrize("tiles", [1, 3])
 @pytest.mark.parametrize(
     ("phrase", "meant"),

@@ -40,8 +40,8 @@ class Dog(BaseModel):
     colour: str
 
 
-def extract(output_type, objects=OBJECTS, photo=PHOTO, **options):
-    model = SeeingModel("", objects, replies=REPLIES)
+def extract(output_type, objects=OBJECTS, photo=PHOTO, replies=REPLIES, **options):
+    model = SeeingModel("", objects, replies=replies)
     model.info = replace(model.info, names=frozenset({"person", "dog", "cat", "cup"}))
     with Engine(model) as engine:
         return engine.extract(photo, output_type, **options), model
@@ -86,10 +86,12 @@ def test_a_lone_record_with_a_box_is_about_the_best_one():
     assert extract(Worker)[0].value.wears_hard_hat
 
 
-def test_where_there_is_nobody_the_list_is_empty_and_no_view_is_encoded():
-    result, model = extract(Site, {"person": [(*LEFT, 0.2)]})
+def test_where_there_is_nobody_the_list_is_empty():
+    result, model = extract(Site, {"person": [(*LEFT, 0.2)]}, replies={"Is there a person": "No"})
+    assert (result.value.workers, model.encodes) == ([], 2)
+    result, model = extract(Site, {})
     assert (result.value.workers, model.encodes) == ([], 1)
-    assert 0.5 < result.scores["/workers"] < 0.9
+    assert result.scores["/workers"] > 0.9
 
 
 def test_a_nullable_record_is_null_just_when_its_thing_is_absent():
@@ -184,3 +186,31 @@ def test_a_crowd_is_cut_at_the_cap_and_says_so():
     assert (len(result.value["people"]), result.value["n_people"], result.finish) == (50, 60, "limit")
     result, _ = extract(record(people=many(record(hard_hat=BOOLEAN), maxItems=2)), crowd)
     assert (len(result.value["people"]), result.finish) == (2, "stop")
+
+
+@pytest.mark.parametrize(("yes", "there"), [(0.99, True), (0.7, False)])
+def test_a_weak_sighting_counts_if_a_closer_look_bears_it_out(yes, there):
+    replies = {"blue: Is there a dog in the image?": {"Yes": yes, "No": 1 - yes}, "wet": "No"}
+    schema = record(
+        dog={"anyOf": [record(wet=BOOLEAN), {"type": "null"}]},
+        dog_count=INTEGER,
+        dogs=many({"x-ground": "box"}),
+        seen=many({"enum": ["cat", "dog"]}),
+    )
+    result, model = extract(schema, {"dog": [(*RIGHT, 0.2), (*LEFT, 0.15)]}, replies=replies)
+    dog, count, dogs, seen = result.value.values()
+    assert (dog is not None, count, len(dogs), seen) == (there, int(there), int(there), ["dog"] * there)
+    assert model.encodes == 2 + there  # the image, the closer look, and the dog's own view
+
+
+def test_a_callers_threshold_is_taken_at_its_word():
+    replies = {"Is there a dog": "Yes"}
+    result, model = extract(record(dog_count=INTEGER), {"dog": [(*RIGHT, 0.2)]}, replies=replies, threshold=0.5)
+    assert (result.value, model.encodes) == ({"dog_count": 0}, 1)
+
+
+def test_a_list_of_colours_is_borne_out_by_the_pixels():
+    replies = {"Is there any": {"No": 0.9, "Yes": 0.1}}
+    colours = many({"enum": ["red", "white", "blue", "gray"]})
+    schema = record(colours=colours, dogs=many(record(colours=colours)))
+    assert extract(schema, replies=replies)[0].value == {"colours": ["white"], "dogs": [{"colours": ["blue"]}]}

@@ -1,5 +1,6 @@
-"""Judges an object's colour from its pixels, for a model that cannot be asked about it."""
+"""Judges an object's colours from its pixels. A small model names one colour well, and overlooks the others."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ COLOUR_WORDS = {colour: colour for colour in COLOURS} | {"gray": "grey", "silver
 _SHADES = ("dark", "light", "pale", "bright", "big", "large", "small", "little")  # which change no hue
 _NOT_BY_COLOUR = ("person", "traffic light")  # a colour word does not describe most of their pixels
 _SAMPLES = 24  # along a box's side
+_LEAST_DOUBT = 0.02  # light and background can mislead
 _RIM = 0.1  # of a box's sides, which is mostly background
 # How much of a box has a colour when people name the object by it. Shadows, glass and roads are dull anyway.
 _VIVID_SHARE = 0.11
@@ -36,6 +38,17 @@ def colour_of(qualities: str, name: str | None) -> str | None:
     """If one colour is all that is said of a trained `name`. Before another it is often part of it: a blue whale."""
     said = " ".join(word for word in qualities.split() if word not in _SHADES)
     return COLOUR_WORDS.get(said) if name and name not in _NOT_BY_COLOUR else None
+
+
+def colours_in(words: str, name: str = "") -> list[str]:
+    """Those that describe the pixels of a thing called `name`."""
+    said = (COLOUR_WORDS.get(word) for word in re.findall(r"\w+", words) if name not in _NOT_BY_COLOUR)
+    return list(dict.fromkeys(filter(None, said)))
+
+
+def colour_log_odds(colour: str, picture: Image.Image, boxes: NDArray[Any]) -> NDArray[Any]:
+    belief = coloured(colour, picture, boxes).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+    return np.asarray(np.log(belief / (1 - belief)))
 
 
 def coloured(colour: str, picture: Image.Image, boxes: NDArray[Any]) -> NDArray[Any]:

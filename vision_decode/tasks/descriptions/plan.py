@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from vision_decode.errors import InvalidRequest
 from vision_decode.geometry.boxes import WHOLE, Rectangle, pairwise_iou
@@ -16,7 +17,7 @@ from vision_decode.models.region_head.phrases import trained_name
 from vision_decode.results import Box
 from vision_decode.tasks.asking import YesOrNo, view_of
 from vision_decode.tasks.base import Context, Steps
-from vision_decode.tasks.descriptions.colours import colour_of, coloured
+from vision_decode.tasks.descriptions.colours import colour_log_odds, colour_of, coloured
 from vision_decode.tasks.descriptions.description import Description
 from vision_decode.tasks.descriptions.looks import Look
 from vision_decode.tasks.descriptions.places import placed
@@ -75,6 +76,7 @@ class Described:
         self._searches = {(each, anchor): self._searched(each, anchor) for each, anchor in roles}
         self._candidates: dict[tuple[Description, bool], _Candidates] = {}  # by whether it is an anchor
         self._views: dict[Rectangle, dict[str, YesOrNo]] = {}
+        self._hues = Image.Image()  # the image in HSV, once a look needs it
         self.names = tuple(dict.fromkeys(self._searches.values()))
         self.cut_short = False  # some candidate went without its view
 
@@ -90,9 +92,10 @@ class Described:
                 yield [
                     View(at, [each.spec for each in asked.values()], padded=True) for at, asked in self._views.items()
                 ]
+            if any(found.look and found.look.colours and found.windows for found in self._candidates.values()):
+                self._hues = self._picture(2 * tiles)
         elif any(self._colour(each) for each, _ in self._candidates):
-            (picture,) = self._context.pictures([WHOLE], _COLOUR_SIDE * tiles)
-            picture = picture.convert("HSV")
+            picture = self._picture(tiles)
             for (each, _), found in self._candidates.items():
                 if colour := self._colour(each):
                     found.scores = found.scores * coloured(colour, picture, found.boxes)
@@ -105,6 +108,9 @@ class Described:
         if len(parts) > 1:  # "car or truck" may find one thing twice
             order = order[~np.triu(pairwise_iou(boxes[order], boxes[order]) > _SAME_OBJECT_IOU, 1).any(0)]
         return [Box(phrase, float(scores[index]), *boxes[index].tolist()) for index in order]
+
+    def _picture(self, detail: int) -> Image.Image:
+        return self._context.pictures([WHOLE], _COLOUR_SIDE * detail)[0].convert("HSV")
 
     def _searched(self, described: Description, anchor: bool) -> str:
         if described.is_plain and not anchor:
@@ -148,7 +154,9 @@ class Described:
             boxes, scores = boxes[: len(found.windows)], scores[: len(found.windows)]
             if found.windows:
                 scores = found.look.judged(
-                    scores, lambda text: [self._views[at][text].log_odds for at in found.windows]
+                    scores,
+                    lambda text: [self._views[at][text].log_odds for at in found.windows],
+                    lambda colour: colour_log_odds(colour, self._hues, boxes),
                 )
         for relation in described.relations:
             scores = scores * related(relation, (boxes, scores), [self._as_anchor(each) for each in relation.anchors])

@@ -15,12 +15,14 @@ from vision_decode.errors import InvalidRequest
 from vision_decode.geometry.boxes import WHOLE, Rectangle, areas, shared_area
 from vision_decode.geometry.limits import Limits
 from vision_decode.models.base import Detector
+from vision_decode.models.region_head.phrases import trained_name
 from vision_decode.requests import MAX_OBJECTS, MAX_PHRASES, Locate
 from vision_decode.results import Box, Detections, Point, Points
 from vision_decode.schemas.things import Thing
 from vision_decode.tasks.asking import view_of
 from vision_decode.tasks.base import Steps
 from vision_decode.tasks.descriptions.plan import descriptions_of
+from vision_decode.tasks.extract.closer import rescored, square_around
 from vision_decode.tasks.extract.inquiry import Inquiry, Subject
 from vision_decode.tasks.locate import locate
 from vision_decode.tasks.pointing import points_on
@@ -34,6 +36,7 @@ MAX_THINGS = 50  # in a list
 MAX_VIEWS = 200  # of things, in one request
 _SURROUNDINGS = 1.3  # times an owner's longer side: a bag hangs outside its box
 _NEARLY_WHOLE = 0.5  # of the image's area: a closer view than this shows no more
+_DOUBTFUL = 0.25  # of the threshold: a lower score is no sighting at all
 _OWNED = 0.25  # of a part's box, inside its owner's
 
 
@@ -63,7 +66,9 @@ class Finder:
     def find(self, thing: Thing, subject: Subject, *, sized: bool = True, most: int = MAX_THINGS) -> Steps[Sighting]:
         """Up to one more than `most`, so that the caller can tell a full list from one that was cut."""
         most, sized = max(most, MAX_THINGS) + 1, self._sized(sized or bool(thing.check), subject)
-        found = yield from self._above(self.threshold / 2, thing.phrase, subject, sized, most)
+        found = yield from self._above(self.threshold * _DOUBTFUL, thing.phrase, subject, sized, most)
+        if found and 0 < found[0].score < self.threshold and (name := self._worth_a_look(found[0], thing, subject)):
+            found = [(yield from rescored(found[0], name, self._task.tiles, self._context)), *found[1:]]
         sure = [item for item in found if item.score >= self.threshold]
         doubts = [item.score for item in found[len(sure) :]]
         if thing.check:
@@ -120,6 +125,12 @@ class Finder:
             return found
         return (yield from points_on(found, Limits(self._task.roi), self._task.tiles, self._context))
 
+    def _worth_a_look(self, best: Box | Point, thing: Thing, subject: Subject) -> str | None:
+        """The name to ask about. A caller's threshold is taken at its word, and a part was sought closely already."""
+        name = trained_name(thing.phrase, self._context.model.info.names)
+        open_to_doubt = self._task.threshold is None and subject.box is None and isinstance(best, Box)
+        return name if name and open_to_doubt and self.take_views(1) else None
+
     def _sized(self, sized: bool, subject: Subject) -> bool:
         """Points come from boxes, unless the model has points of its own."""
         return sized or subject.box is not None or self._context.model.info.points_from_masks
@@ -164,13 +175,8 @@ class Finder:
         return search.most in Counter(item.label for item in found).values()
 
     def _around(self, box: Box) -> Rectangle:
-        """A square, so that nothing in it is stretched."""
-        size = np.array([self._context.width, self._context.height])
-        low, high = np.reshape(box.corners, (2, 2))
-        extent = (_SURROUNDINGS * ((high - low) * size).max() / size).clip(1 / size, 1)
-        start = ((low + high - extent) / 2).clip(0, 1 - extent)
-        left, top, right, bottom = np.concatenate([start, start + extent]).clip(0, 1).tolist()
-        return WHOLE if extent.prod() > _NEARLY_WHOLE else (left, top, right, bottom)
+        window = square_around(box, _SURROUNDINGS, self._context)
+        return WHOLE if areas(np.array(window)) > _NEARLY_WHOLE else window
 
 
 def _owns(owner: Box, part: Box, rivals: Sequence[Box]) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -24,7 +23,7 @@ from vision_decode.requests import Extract
 from vision_decode.results import Box, Finish, Point
 from vision_decode.schemas.choices import spellings_of
 from vision_decode.schemas.questions import ON_THE_HEAD
-from vision_decode.tasks.asking import YesOrNo
+from vision_decode.tasks.asking import YesOrNo, chance_of
 from vision_decode.tasks.base import Context, Steps
 from vision_decode.tasks.extract.choose import answers_of
 from vision_decode.tasks.extract.grammars import lexicon_of
@@ -74,15 +73,18 @@ class Inquiry:
 
     def belief_in(self, question: str, subject: Subject) -> Steps[float]:
         """That the answer is yes."""
-        asked = YesOrNo(question, self.context)
-        yield [subject.view(self._checked(asked.spec, subject))]
-        if subject.box is None or abs(asked.log_odds) > _CLEAR or ON_THE_HEAD in question:
-            return asked.belief
+        log_odds = yield from self.log_odds_of(question, subject)
+        if subject.box is None or abs(log_odds) > _CLEAR or ON_THE_HEAD in question:
+            return chance_of(log_odds)
         # Told to answer yes or no, the model overlooks small things, and left to itself it imagines them.
         # A question that says where to look needs no such help.
-        bare = YesOrNo(question, self.context, bare=True)
-        yield [subject.view(bare.spec)]
-        return 1 / (1 + math.exp(-(asked.log_odds + bare.log_odds) / 2 - _LEANING))
+        bare = yield from self.log_odds_of(question, subject, bare=True)
+        return chance_of((log_odds + bare) / 2 + _LEANING)
+
+    def log_odds_of(self, question: str, subject: Subject, *, bare: bool = False) -> Steps[float]:
+        asked = YesOrNo(question, self.context, bare=bare)
+        yield [subject.view(self._checked(asked.spec, subject))]
+        return asked.log_odds
 
     def is_document(self, subject: Subject) -> Steps[bool]:
         if subject.box:

@@ -2,14 +2,20 @@
 
 import math
 
-from vision_decode.schemas.english import is_adjective
+import numpy as np
+
+from vision_decode.geometry.boxes import WHOLE
+from vision_decode.schemas.english import is_adjective, last_word, singular
 from vision_decode.schemas.instructions import BRIEFLY
+from vision_decode.schemas.meanings import part_in
 from vision_decode.schemas.printed import items_in
 from vision_decode.schemas.questions import applies, what_are
 from vision_decode.schemas.shapes import Bounds, Field, Names, Options
 from vision_decode.schemas.things import thing_called
 from vision_decode.schemas.tree import words_of
+from vision_decode.tasks.asking import chance_of
 from vision_decode.tasks.base import Steps
+from vision_decode.tasks.descriptions.colours import COLOUR_WORDS, colour_log_odds
 from vision_decode.tasks.extract.finding import Finder
 from vision_decode.tasks.extract.forms import Tree
 from vision_decode.tasks.extract.inquiry import Inquiry, Subject
@@ -17,6 +23,10 @@ from vision_decode.tasks.extract.prompting import own_prompt
 from vision_decode.tasks.extract.values import Leaf, Value
 from vision_decode.tasks.reading import ONE_TILE
 from vision_decode.tasks.rounds import together
+
+_COLOUR_SIDE = 64
+_PIXELS = 0.6  # the share of the pixels' log-odds that is added to the answer's
+_LEANING = 1.0  # log-odds by which the sum still leans towards no
 
 
 def options_that_apply(
@@ -33,11 +43,25 @@ def options_that_apply(
         question = inquiry.prompted(applies(words[index], field.topic, subject.noun), subject)
         return (yield from inquiry.belief_in(question, subject))
 
-    beliefs = yield from together(map(belief_in, range(len(words))))
+    colours = [COLOUR_WORDS[each] for each in words if each in COLOUR_WORDS]
+    own = part_in(field.topic.whole) in ("", subject.noun, "image", "photo")
+    if len(colours) == len(words) and own and last_word(singular(field.topic.words)) in ("colour", "color"):
+        beliefs = yield from _beliefs_in_colours(colours, field, subject, inquiry)
+    else:
+        beliefs = yield from together(map(belief_in, range(len(words))))
     ranked = sorted(range(len(words)), key=lambda index: -beliefs[index])
     count = max(sum(belief >= 0.5 for belief in beliefs), shape.bounds.least)
     chosen = [Leaf(shape.options[index], beliefs[index]) for index in sorted(ranked[:count][: shape.bounds.most])]
     return chosen or Leaf([], math.prod(1 - belief for belief in beliefs))
+
+
+def _beliefs_in_colours(colours: list[str], field: Field, subject: Subject, inquiry: Inquiry) -> Steps[list[float]]:
+    """Asked alone, the model often finds no colour at all."""
+    questions = (inquiry.prompted(applies(colour, field.topic, subject.noun), subject) for colour in colours)
+    answers = yield from together(inquiry.log_odds_of(question, subject) for question in questions)
+    (picture,) = inquiry.context.pictures([subject.box.corners if subject.box else subject.window], _COLOUR_SIDE)
+    seen = [colour_log_odds(colour, picture.convert("HSV"), np.array([WHOLE]))[0] for colour in colours]
+    return [chance_of(said + _PIXELS * each + _LEANING) for said, each in zip(answers, seen, strict=True)]
 
 
 def names(field: Field, shape: Names, subject: Subject, inquiry: Inquiry, tree: Tree) -> Steps[Value | None]:
