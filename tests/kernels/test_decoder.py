@@ -7,20 +7,27 @@ import pytest
 import torch
 from transformers import LlamaConfig, LlamaModel
 
-from vision_decode.kv.attention import Abandoned, PagedAttention, StepAttention
+from vision_decode.device.precision import choose_placement
+from vision_decode.kv.attention import Abandoned, PagedAttention, StepAttention, self_attention
 from vision_decode.kv.pages import KVShape, KVStore, Places
 from vision_decode.models.smolvlm.decoder import Decoder
 
 CPU = torch.device("cpu")
 
 
-@pytest.fixture
-def decoder(int8):
-    sizes = {"hidden_size": 96, "intermediate_size": 150, "head_dim": 64, "vocab_size": 16, "initializer_range": 0.1}
+def build(placement):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 96, "intermediate_size": 150, "head_dim": 64, "vocab_size": 96, "initializer_range": 0.1}
     config = LlamaConfig(**sizes, num_hidden_layers=3, num_attention_heads=4, num_key_value_heads=2)
     weights = {f"model.text_model.{name}": value for name, value in LlamaModel(config).state_dict().items()}
-    weights["lm_head.weight"] = torch.randn(16, 96)
-    return Decoder(weights, SimpleNamespace(text_config=config), int8)
+    weights["lm_head.weight"] = torch.randn(96, 96)
+    prompts = SimpleNamespace(sample_chat=lambda: [*range(96)], opening_length=2)
+    return Decoder(weights, SimpleNamespace(text_config=config), placement, prompts)
+
+
+@pytest.fixture
+def decoder(int8):
+    return build(int8)
 
 
 def step():
@@ -57,3 +64,18 @@ def test_an_abandoned_step_stops_before_the_second_layer(decoder):
     with pytest.raises(Abandoned):
         decoder.run(x, positions, StepAttention(attention, ctypes.c_long(1)))
     assert store.cells[1:].equal(before[1:])
+
+
+def test_the_tokens_that_open_every_prefix_get_float32s_keys_and_values(decoder):
+    def cached(decoder):
+        seen = []
+
+        def attend(layer, q, k, v):
+            seen.append(torch.stack([k, v]))
+            return self_attention(q, k, v, causal=True)
+
+        decoder.run(decoder.embed(torch.tensor([0, 1, 9])), torch.arange(3), decoder.from_the_start(attend))
+        return torch.stack(seen)
+
+    errors = (cached(decoder) - cached(build(choose_placement(CPU, "float32")))).abs().amax((0, 1, 3, 4))
+    assert errors[:2].max() < 1e-4 < errors[2] < 0.3

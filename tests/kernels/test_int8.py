@@ -36,6 +36,25 @@ def test_a_product_matches_float32(int8, fused, rows, inputs, outputs):
     assert error(got, expected) < 0.025  # rounding each side to about 30 steps a deviation costs 1.5%
 
 
+@pytest.mark.parametrize("fused", ["nothing", "layer norm", "rms norm", "gate"])
+def test_a_sample_spares_the_inputs_beside_one_that_is_always_large(int8, fused):
+    weight, bias = torch.randn(70, 100), torch.randn(70)
+    weight[:, 3] /= 100
+    shift = torch.randn(100) / 4 if fused == "layer norm" else None
+    before = {
+        "norm": LayerNorm(torch.ones(100), shift, 1e-5, PLAIN) if "norm" in fused else None,
+        "gated": fused == "gate",
+    }
+    x = torch.randn(80, 200 if fused == "gate" else 100)
+    x[:, 3] += 200
+    plain = Linear(weight, bias, PLAIN, **before)
+    without, fitted = (
+        error(Linear(weight, bias, int8, sample=sample, **before)(x[40:]), plain(x[40:]))
+        for sample in (None, plain.prepared(x[:40]))
+    )
+    assert fitted < min(0.025, without / 2)
+
+
 def test_fine_weights_keep_small_groups_beside_a_large_one(int8):
     weight, x = torch.randn(70, 150), torch.randn(9, 150)
     weight[:, :64] *= 1000

@@ -16,12 +16,13 @@ Activation = Literal["gelu", "silu"] | None
 
 _ACTIVATIONS = {None: 0, "gelu": 1, "silu": 2}
 _HEAD_SIZES = range(16, 2 * GROUP + 1, 16)
+_LEAST_SPREAD = 0.1  # of the median: an input that is quiet in a sample may not be so elsewhere
 _MOST_TOKENS = 8192  # their weights lie on a thread's stack
 
 
 class _Matrix(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("panels", "scales", "bias", "gain", "group_scales")),
+        *((name, ctypes.c_void_p) for name in ("panels", "scales", "bias", "gain", "group_scales", "balance")),
         *((name, ctypes.c_long) for name in ("inputs", "outputs", "gated", "centred")),
         ("eps", ctypes.c_double),
     )
@@ -51,25 +52,35 @@ class Int8Matrix:
         norm: tuple[Tensor, Tensor | None, float] | None,
         gated: bool,
         fine: bool,
+        sample: Tensor | None,
     ) -> None:
         self.outputs, inputs = weight.shape
         self.inputs, self._groups = inputs * (1 + gated), -(-inputs // GROUP)
-        self.prepares_input = gated or norm is not None
+        self.prepares_input = gated or norm is not None or sample is not None
         padding = -self.outputs % GROUP
         gain, shift, eps = norm or (None, None, 0.0)
         weight, bias = weight.float(), torch.zeros(self.outputs) if bias is None else bias.float()
-        if shift is not None:
-            bias = bias + weight @ shift
-        if gain is not None:
+        balance = None
+        if sample is not None:
+            # The mean input goes into the bias, and each input trades size with its weights until the two are alike.
+            mean, spread = sample.mean(0), sample.std(0)
+            spread += _LEAST_SPREAD * spread.median() + 1e-6
+            moved = (spread / weight.square().mean(0).sqrt().clamp(min=1e-6)).sqrt()
+            offset = mean if shift is None else mean - shift
+            bias, weight = bias + weight @ mean, weight * moved
+            balance = F.pad(torch.stack([1 / moved, offset / moved]), (0, -inputs % GROUP))
+        elif gain is not None:
             # A norm's gain is where most outliers come from. Half of it moves into the weights, which have room.
             moved = gain.abs().clamp(min=1e-3).sqrt()
-            weight, gain = weight * moved, F.pad(gain / moved, (0, -inputs % GROUP))
+            bias = bias if shift is None else bias + weight @ shift
+            weight, gain = weight * moved, gain / moved
         self._tensors = (
             torch.zeros((self.outputs + padding) * self._groups * GROUP, dtype=torch.uint8),
             torch.zeros(self.outputs + padding),
             F.pad(bias, (0, padding)),
-            gain,
+            None if gain is None else F.pad(gain, (0, -inputs % GROUP)),
             torch.zeros((self.outputs + padding) * self._groups) if fine else None,
+            balance,
         )
         self._numbers = inputs, self.outputs, gated, shift is not None, eps
         self._bind()

@@ -37,13 +37,17 @@ class StepAttention:
             raise Abandoned
 
 
+def self_attention(q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
+    q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)[0].transpose(0, 1).flatten(1)
+
+
 def prefix_attention(store: KVStore, cells: Tensor, *, causal: bool) -> Attend:
     """For an image prefix, which attends only to itself. Writes its keys and values to `cells`."""
 
     def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         _write(store, layer, cells.to(store.cells.device, non_blocking=True), k, v)
-        q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
-        return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)[0].transpose(0, 1).flatten(1)
+        return self_attention(q, k, v, causal=causal)
 
     return attend
 

@@ -29,7 +29,8 @@ class Linear:
 
     What comes just before or after a product is part of it, so that a kernel can fuse them: x goes
     through `norm` first, or with `gated` it is [gate, up] and stands for silu(gate)·up. In int8, `fine` weights have a
-    scale for each 64, not one for a row, which takes 6% more memory.
+    scale for each 64, not one for a row, which takes 6% more memory. A `sample` of rows, as `prepared` gives them,
+    makes inputs like them round more finely.
     """
 
     def __init__(
@@ -41,10 +42,12 @@ class Linear:
         norm: LayerNorm | None = None,
         gated: bool = False,
         fine: bool = False,
+        sample: Tensor | None = None,
     ) -> None:
         self.int8 = None
         if placement.int8:
-            self.int8 = int8.Int8Matrix(weight, bias, (norm.weight, norm.bias, norm.eps) if norm else None, gated, fine)
+            fused = (norm.weight, norm.bias, norm.eps) if norm else None
+            self.int8 = int8.Int8Matrix(weight, bias, fused, gated, fine, sample)
             return
         self._dtype, self._norm, self._gated = placement.dtype, norm, gated
         self._bias = None if bias is None else bias.to(placement.device, placement.dtype, copy=True)
@@ -62,12 +65,7 @@ class Linear:
         """`gelu` (its tanh form) or `silu` applies to the result. `add_to` receives it in place, and is returned."""
         if self.int8:
             return self.int8(x, "gelu" if gelu else "silu" if silu else None, add_to)
-        if self._norm:
-            x = self._norm(x)
-        if self._gated:
-            gate, up = x.chunk(2, dim=-1)
-            x = F.silu(gate).mul_(up)
-        x = x.to(self._dtype)
+        x = self.prepared(x).to(self._dtype)
         if self._packed:
             activation, variant = ("gelu", "tanh") if gelu else ("none", "")
             y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], variant)
@@ -76,6 +74,15 @@ class Linear:
             y = F.gelu(y, approximate="tanh") if gelu else y
         y = F.silu(y, inplace=True) if silu else y
         return y if add_to is None else add_to.add_(y)
+
+    def prepared(self, x: Tensor) -> Tensor:
+        """What the weights are multiplied by. Not in int8."""
+        if self._norm:
+            x = self._norm(x)
+        if self._gated:
+            gate, up = x.chunk(2, dim=-1)
+            x = F.silu(gate).mul_(up)
+        return x
 
 
 def feed_forward(up: Linear, down: Linear, x: Tensor, activation: int8.Activation = "gelu") -> Tensor:

@@ -188,7 +188,7 @@ def test_a_crowd_is_cut_at_the_cap_and_says_so():
     assert (len(result.value["people"]), result.finish) == (2, "stop")
 
 
-@pytest.mark.parametrize(("yes", "there"), [(0.99, True), (0.7, False)])
+@pytest.mark.parametrize(("yes", "there"), [(0.9, True), (0.05, False)])
 def test_a_weak_sighting_counts_if_a_closer_look_bears_it_out(yes, there):
     replies = {"blue: Is there a dog in the image?": {"Yes": yes, "No": 1 - yes}, "wet": "No"}
     schema = record(

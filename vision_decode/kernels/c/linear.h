@@ -12,6 +12,7 @@ typedef struct {
     float *scales, *bias; /* padded to whole panels */
     float *gain;          /* of the norm on the way in, if there is one, padded; it is RMS unless `centred` */
     float *group_scales;  /* [panels, groups, N], if each group of an output has a scale of its own */
+    float *balance;       /* [2, padded inputs]: a factor for each input and what is then taken from it, if any */
     long inputs, outputs, gated, centred;
     double eps;
 } Matrix;
@@ -57,7 +58,7 @@ static void normalise(const Matrix *m, float *row, long padded) {
 
 static void prepare_row(const Matrix *m, const float *x, Group *to) {
     const long groups = PARTS(m->inputs, N), padded = groups * N;
-    if (!m->gated && !m->gain && padded == m->inputs) return pack_row(x, groups, to);
+    if (!m->gated && !m->gain && !m->balance && padded == m->inputs) return pack_row(x, groups, to);
     float row[padded] ALIGNED, up[padded] ALIGNED;
     copy_padded(row, x, m->inputs);
     if (m->gain) normalise(m, row, padded);
@@ -66,6 +67,8 @@ static void prepare_row(const Matrix *m, const float *x, Group *to) {
         for (long i = 0; i < padded; i += LANES)
             FLOATS(row + i) = times_sigmoid(FLOATS(row + i) * FLOATS(up + i), FLOATS(row + i));
     }
+    for (long i = 0; m->balance && i < padded; i += LANES)
+        FLOATS(row + i) = FLOATS(row + i) * FLOATS(m->balance + i) - FLOATS(m->balance + padded + i);
     pack_row(row, groups, to);
 }
 

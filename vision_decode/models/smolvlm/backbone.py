@@ -40,8 +40,8 @@ class Backbone:
         config, weights = AutoConfig.from_pretrained(folder), load_file(folder / "model.safetensors")
         self.config = json.loads(config.to_json_string(use_diff=False), object_hook=lambda d: SimpleNamespace(**d))
         self.tower = VisionTower(weights, config, placement, input_size)
-        self.decoder = Decoder(weights, config, placement)
         self.prompts = Prompts(AutoTokenizer.from_pretrained(folder), self.tower.token_count)
+        self.decoder = Decoder(weights, config, placement, self.prompts)
         self.identity = fingerprint(weights["model.connector.modality_projection.proj.weight"])
         yes, no = placement.exact(weights["lm_head.weight"][[self.prompts.encode(word)[0] for word in (" Yes", " No")]])
         self._yes_less_no = yes - no
@@ -55,7 +55,9 @@ class Backbone:
         span = slice(self.prompts.image_start, self.prompts.image_start + self.tower.token_count)
         embedded, patches = self._prefix.clone(), [regridded(cells, self.tower.grid) for cells in patches]
         embedded[span] = self.tower.tokens(patches[-1])
-        _, probed = self.decoder.run(embedded, self._positions, attend, self._positions[span])
+        _, probed = self.decoder.run(
+            embedded, self._positions, self.decoder.from_the_start(attend), self._positions[span]
+        )
         assert probed is not None
         return ImageEvidence(_unit(torch.stack(patches)), self._at_depths(probed.hidden)), probed.keys
 

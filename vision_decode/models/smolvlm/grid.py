@@ -45,7 +45,8 @@ def encode_tiles(backbone: Backbone, towers: Towers, tiles: Tiles, attend: Atten
         embedded = backbone.decoder.embed(to_device(torch.tensor(tiles.ids), device))
         embedded[to_device(torch.tensor(places), device)] = torch.cat(tokens).to(embedded.dtype)
         tokens.clear()
-        backbone.decoder.run(embedded, torch.arange(len(tiles.ids), device=device), attend, None)
+        positions = torch.arange(len(tiles.ids), device=device)
+        backbone.decoder.run(embedded, positions, backbone.decoder.from_the_start(attend))
 
     stages: list[Stage] = []
     for tile in tiles.pixels:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -9,6 +11,14 @@ from tokenizers import Tokenizer
 from vision_decode.models.region_head.phrases import canonical_phrase
 
 _PLACEHOLDER = "\x00"
+_SAMPLE_CHAT = (
+    ("What is on the table? Give a very brief answer.", "A red mug and 2 books."),
+    ("Is the woman wearing a coat? Answer yes or no.", "Yes."),
+    (
+        "Describe this image briefly.",
+        'In this picture a boy is riding a bicycle past a shop whose sign reads "Open 9:30".',
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,19 @@ class Prompts:
         lines = ["".join(f"{mark}<row_{y + 1}_col_{x + 1}>{self._tile}" for x in range(columns)) for y in range(rows)]
         image = "\n".join([*lines, *[""] * bool(lines), f"{mark}<global-img>{self._tile}{mark}"])
         return list(self._template.encode(self._opening.replace("<image>", image), add_special_tokens=False).ids)
+
+    @property
+    def opening_length(self) -> int:
+        """Of the tokens that every prefix begins with."""
+        same = takewhile(bool, map(eq, self.prefix[: self.image_start], self.grid_prefix(1, 2)))
+        return len(list(same))
+
+    def sample_chat(self) -> list[int]:
+        """Ordinary questions and answers, after a prefix that has no image tokens."""
+        ids = [token for token in self.prefix if token != self.image_id]
+        for question, answer in _SAMPLE_CHAT:
+            ids += [*self.question(question), *self.encode(" " + answer), self.end_id, *self.encode("\nUser: ")]
+        return ids
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids

@@ -15,7 +15,7 @@ from vision_decode.tasks.views import View
 _SURROUNDINGS = 2  # times the box's longer side: cut close, a small thing is a blur that the model cannot name
 _LEAST_SIDE = 0.3  # of the longer side of what the detector saw
 _TRUST = 0.5  # the share of the answer's log-odds that is added to the detector's
-_LEANING = 0.8  # log-odds by which the model leans to yes
+_LEANING = 2.8  # log-odds by which the model leans to no. Not told to answer yes or no, it sees people everywhere
 
 
 def square_around(box: Box, times: float, context: Context, least_pixels: float = 1) -> Rectangle:
@@ -31,7 +31,7 @@ def square_around(box: Box, times: float, context: Context, least_pixels: float 
 def rescored(box: Box, name: str, tiles: int, context: Context) -> Steps[Box]:
     """With a score that counts whether the model sees a `name` around it."""
     window = square_around(box, _SURROUNDINGS, context, _LEAST_SIDE * max(context.width, context.height) / tiles)
-    asked = YesOrNo(f"Is there {with_article(name)} in the image?", context, bare=True)
+    asked = YesOrNo(f"Is there {with_article(name)} in the image?", context)
     yield [View(window, [asked.spec])]
-    log_odds = math.log(box.score / (1 - box.score)) + _TRUST * (asked.log_odds - _LEANING)
+    log_odds = math.log(box.score / (1 - box.score)) + _TRUST * (asked.log_odds + _LEANING)
     return dataclasses.replace(box, score=chance_of(log_odds))
