@@ -78,7 +78,7 @@ def test_rows_that_leak_into_each_other_fail_the_batch_check(verify, monkeypatch
 
 def test_a_graph_that_reads_the_wrong_slot_fails_against_blocking(verify, gpu, monkeypatch):
     inputs = graphs.Inputs
-    monkeypatch.setattr(graphs, "Inputs", lambda rows, slot: inputs(rows, SimpleNamespace(samples=stale(slot))))
+    monkeypatch.setattr(graphs, "Inputs", lambda rows, n, slot: inputs(rows, n, SimpleNamespace(samples=stale(slot))))
 
     def stale(slot):
         return SimpleNamespace(device=slot.samples.device * 0)

@@ -1,6 +1,8 @@
 """How much of the device a large request takes from a small one, counted in tokens."""
 
 import multiprocessing
+import threading
+import time
 
 import pytest
 
@@ -9,6 +11,7 @@ from tests.fakes.hash_model import HashModel, picture
 from vision_decode import Engine
 from vision_decode.engine.scheduler import STEP_TOKENS
 from vision_decode.requests import Locate, Query, Request, Sampling
+from vision_decode.tasks import driver
 
 HOG = Locate([f"phrase number {index} of many" for index in range(256)], threshold=0, tiles=8)
 
@@ -61,3 +64,23 @@ def test_an_engine_used_after_fork_says_so_and_the_parents_goes_on():
         assert received.recv().startswith("Unavailable: this Engine was opened before the process forked")
         child.join()
         assert engine.caption(picture(0)).finish == "stop"
+
+
+def test_a_plan_waits_for_the_loop_to_rest_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(driver, "_LONG_PLANNING", 0.3)
+    model, in_a_tick, go_on = HashModel(end_bias=-30), threading.Event(), threading.Event()
+
+    def hold_the_loop(_):
+        in_a_tick.set()
+        go_on.wait(PATIENCE)
+
+    with Engine(model, "cpu") as engine:
+        first = engine.submit(Request(picture(0), Query("what", Sampling(4))), hold_the_loop)
+        assert in_a_tick.wait(PATIENCE)
+        started = time.monotonic()
+        second = engine.submit(Request(picture(0), Query("why", Sampling(4))))
+        waited = time.monotonic() - started
+        go_on.set()
+        assert waited >= 0.3
+        assert first.result(PATIENCE).text
+        assert second.result(PATIENCE).text

@@ -1,6 +1,7 @@
 """The buffers of one step. Two slots alternate, so the host fills one while the device reads the other."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -21,18 +22,13 @@ class Mirror:
         self.array = self.host.numpy()
         self.flat: Any = self.array.reshape(-1).data  # far quicker than NumPy for a few values
         self.device = torch.zeros(*shape, dtype=dtype, device=device.torch_device)
+        on_device, on_host = self.device, self.host  # with no `self`, so that no cycle keeps them
         # Slicing a tensor lets go of the GIL, and a busy thread may then keep it from the loop for 5 ms.
-        self._views: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def up(self, count: int) -> tuple[Tensor, Tensor]:
-        if count not in self._views:
-            if len(self._views) == _KEPT_VIEWS:
-                self._views.clear()
-            self._views[count] = self.device[:count], self.host[:count]
-        return self._views[count]
+        self.up = lru_cache(_KEPT_VIEWS)(lambda count: (on_device[:count], on_host[:count]))
 
     def down(self, count: int) -> tuple[Tensor, Tensor]:
-        return self.up(count)[::-1]
+        on_device, on_host = self.up(count)
+        return on_host, on_device
 
 
 class Slot:
