@@ -133,3 +133,10 @@ def test_the_items_of_a_document_are_named_and_then_asked_about():
     schema = record(items={"type": "array", "items": record(name=STRING, price={"type": "number"})})
     value = extract(ScriptedModel(replies=replies), schema).value
     assert value == {"items": [{"name": "Milk", "price": 1.2}, {"name": "Soap", "price": 3}]}
+
+
+def test_a_row_that_the_model_does_not_believe_is_left_out_and_reported():
+    replies = {"a document?": "Yes", "the items?": "Milk, Soap.", "of the Milk": "1.20", "of the Soap": "unclear"}
+    schema = record(items={"type": "array", "items": record(name=STRING, price={"type": "number"})})
+    result = extract(ScriptedModel(replies=replies), schema)
+    assert (result.value, result.finish) == ({"items": [{"name": "Milk", "price": 1.2}]}, "limit")

@@ -22,11 +22,12 @@ from vision_decode.tasks.extract.finding import MAX_THINGS, Finder
 from vision_decode.tasks.extract.forms import Tree
 from vision_decode.tasks.extract.inquiry import Inquiry, Subject
 from vision_decode.tasks.extract.lists import names_in_answer
-from vision_decode.tasks.extract.values import Found, Leaf, Value, plain
+from vision_decode.tasks.extract.values import Found, Leaf, Value, plain, scores_of
 from vision_decode.tasks.rounds import together
 from vision_decode.tasks.views import VIEWS_AT_ONCE
 
 _SAME_THING_IOU = 0.7
+_ILLEGIBLE = 1e-3  # a row with a value that the model believes less is no reading of the page
 
 # A record about a subject, of which some fields are known already.
 Fill = Callable[[Record, Subject, dict[str, Value]], Steps[Value | None]]
@@ -98,8 +99,11 @@ def rows(
         fill(record, dataclasses.replace(subject, noun=name.value), {naming.name: name})
         for name in named[: shape.bounds.most]
     )
-    whole = _kept(filled, shape.bounds)
-    return (whole or Leaf([], 0.5)) if len(whole) >= shape.bounds.least else None
+    legible = [each for each in filled if each is not None and min(scores_of(each).values()) >= _ILLEGIBLE]
+    if missed := len(legible) < len(filled):
+        inquiry.finish = "limit"
+    whole = _kept([*legible], shape.bounds)
+    return (whole or Leaf([], 0.0 if missed else 0.5)) if len(whole) >= shape.bounds.least else None
 
 
 def _kept(filled: list[Value | None], bounds: Bounds) -> Found:
