@@ -82,6 +82,11 @@ def test_each_candidate_is_judged_by_its_own_view(asker, phrase, meant):
     assert colours(asker, phrase) == meant
 
 
+def test_a_questions_article_goes_by_the_name_and_not_by_what_follows(asker):
+    asker.detect(PHOTO, "blue cup with white stripes")
+    assert "Is this a blue cup with white stripes? Answer yes or no." in asker._model.questions
+
+
 @pytest.mark.parametrize("phrase", ["green cup", "cup with a green handle"])
 def test_where_the_answers_are_alike_the_pixels_tell_a_colour(phrase):
     model = Asker()

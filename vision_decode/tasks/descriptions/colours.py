@@ -27,6 +27,7 @@ COLOUR_WORDS = {colour: colour for colour in COLOURS} | {"gray": "grey", "silver
 _SHADES = ("dark", "light", "pale", "bright", "big", "large", "small", "little")  # which change no hue
 _NOT_BY_COLOUR = ("person", "traffic light")  # a colour word does not describe most of their pixels
 _SAMPLES = 24  # along a box's side
+_IN_OTHER_LIGHT = {"white": ("grey",), "grey": ("white", "black"), "black": ("grey",)}
 _LEAST_DOUBT = 0.02  # light and background can mislead
 _RIM = 0.1  # of a box's sides, which is mostly background
 # How much of a box has a colour when people name the object by it. Shadows, glass and roads are dull anyway.
@@ -49,6 +50,12 @@ def colours_in(words: str, name: str = "") -> list[str]:
 def colour_log_odds(colour: str, picture: Image.Image, boxes: NDArray[Any]) -> NDArray[Any]:
     belief = coloured(colour, picture, boxes).clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
     return np.asarray(np.log(belief / (1 - belief)))
+
+
+def named_colour_log_odds(colour: str, picture: Image.Image, boxes: NDArray[Any]) -> NDArray[Any]:
+    """Where a person has named it, a shade that the light could make of it is no evidence against it."""
+    alike = (colour_log_odds(shade, picture, boxes).clip(max=0) for shade in _IN_OTHER_LIGHT.get(colour, ()))
+    return np.asarray(np.max([colour_log_odds(colour, picture, boxes), *alike], axis=0))
 
 
 def coloured(colour: str, picture: Image.Image, boxes: NDArray[Any]) -> NDArray[Any]:

@@ -30,17 +30,19 @@ class Look:
         person = person_word(described.name) or singular(described.name) == "person"
         name = person_word(described.name) or singular(described.name)
         affirmed = [claim.text for claim in described.claims if not claim.denied]
-        whole = " ".join([*described.qualities.split(), name, *affirmed])
+        kind = f"{described.qualities} {name}".strip()
+        whole = " ".join([kind, *affirmed])
         subject = "person" if person else name
         self._words = len(whole.split())
-        self._affirming = [f"Is this {with_article(whole)}?"] if whole != name or person_word(name) else []
+        asked = " ".join([with_article(kind), *affirmed])
+        self._affirming = [f"Is this {asked}?"] if whole != name or person_word(name) else []
         self._affirming += [_question(subject, text) for text in affirmed]
         if qualities := [word for word in described.qualities.split() if word not in SIZES]:
             self._affirming.append(_question(subject, " ".join(qualities)))
         self._denying = [_question(subject, claim.text) for claim in described.claims if claim.denied]
         self.questions = [*self._affirming, *self._denying]
         named = (
-            (_OWN_COLOURS, colours_in(f"{described.qualities} {name}".rpartition(" ")[0], subject)),
+            (_OWN_COLOURS, colours_in(kind.rpartition(" ")[0], subject)),
             (_PARTS_COLOURS, colours_in(" ".join(affirmed))),
         )
         self.colours = [(colour, weight / len(colours)) for weight, colours in named for colour in colours]

@@ -17,7 +17,7 @@ from vision_decode.models.region_head.phrases import trained_name
 from vision_decode.results import Box
 from vision_decode.tasks.asking import YesOrNo, view_of
 from vision_decode.tasks.base import Context, Steps
-from vision_decode.tasks.descriptions.colours import colour_log_odds, colour_of, coloured
+from vision_decode.tasks.descriptions.colours import colour_of, coloured, named_colour_log_odds
 from vision_decode.tasks.descriptions.description import Description
 from vision_decode.tasks.descriptions.looks import Look
 from vision_decode.tasks.descriptions.places import placed
@@ -156,7 +156,7 @@ class Described:
                 scores = found.look.judged(
                     scores,
                     lambda text: [self._views[at][text].log_odds for at in found.windows],
-                    lambda colour: colour_log_odds(colour, self._hues, boxes),
+                    lambda colour: named_colour_log_odds(colour, self._hues, boxes),
                 )
         for relation in described.relations:
             scores = scores * related(relation, (boxes, scores), [self._as_anchor(each) for each in relation.anchors])
