@@ -132,8 +132,11 @@ def objects(vlm: Engine, folder: Path, count: int | None, keep: Keep) -> None:
                 judged[f"{measure}, with nothing under 1% of the photo"].append(judged[measure][-1])
 
         for name in nullable:
-            measure = f"a nullable record, its thing {'there' if counts[name] else 'absent'}"
-            judge(measure, name.replace(" ", "_"), lambda value: (value is None) == (name not in counts), [name])
+            for measure in (
+                "a nullable record",
+                f"a nullable record, its thing {'there' if counts[name] else 'absent'}",
+            ):
+                judge(measure, name.replace(" ", "_"), lambda value: (value is None) == (name not in counts), [name])
         judge("an exact count, up to four", tally, counts[counted].__eq__, [counted])
         judge(
             "a list of five options, exactly right",

@@ -29,9 +29,9 @@ def square_around(box: Box, times: float, context: Context, least_pixels: float 
 
 
 def rescored(box: Box, name: str, tiles: int, context: Context) -> Steps[Box]:
-    """With a score that counts whether the model sees a `name` around it."""
+    """With a higher score if the model sees a `name` around it. A no leaves the doubt, as the model overlooks much."""
     window = square_around(box, _SURROUNDINGS, context, _LEAST_SIDE * max(context.width, context.height) / tiles)
     asked = YesOrNo(f"Is there {with_article(name)} in the image?", context)
     yield [View(window, [asked.spec])]
-    log_odds = math.log(box.score / (1 - box.score)) + _TRUST * (asked.log_odds + _LEANING)
+    log_odds = math.log(box.score / (1 - box.score)) + _TRUST * max(asked.log_odds + _LEANING, 0)
     return dataclasses.replace(box, score=chance_of(log_odds))
