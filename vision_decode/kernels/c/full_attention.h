@@ -10,7 +10,7 @@
 typedef struct {
     const float *qkv; /* [windows, tokens, 3, heads, size] */
     float *y;         /* [windows, tokens, heads, size] */
-    Group *groups;    /* for each window and head, its keys [tokens, size / N] and its values [size, tokens / N] */
+    Group *groups;    /* for each window and head, its keys [size / N, tokens] and its values [tokens / N, size] */
     float *notes;     /* for each window and head, a `Notes` */
     long windows, tokens, heads, size;
 } Attention;
@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     const float *q, *k, *v;
     float *y;
-    Group *keys, *values;
+    Rows keys, values;
     Notes *notes;
     long stride, size_groups, token_groups;
 } Head;
@@ -32,8 +32,8 @@ INLINE Head head_at(const Attention *a, long index) {
     const long size_groups = PARTS(a->size, N), token_groups = PARTS(a->tokens, N);
     const float *q = a->qkv + 3 * first + at;
     Group *keys = a->groups + index * (a->tokens * size_groups + a->size * token_groups);
-    return (Head){q, q + width, q + 2 * width, a->y + first + at, keys, keys + a->tokens * size_groups,
-                  (Notes *)a->notes + index, 3 * width, size_groups, token_groups};
+    return (Head){q, q + width, q + 2 * width, a->y + first + at, {keys, a->tokens},
+                  {keys + a->tokens * size_groups, a->size}, (Notes *)a->notes + index, 3 * width, size_groups, token_groups};
 }
 
 /* Tokens lie too far apart for the processor to see what comes next. */
@@ -64,17 +64,21 @@ static void pack_head(const Attention *a, const Head *h) {
         fetch_ahead(key, h->stride, size);
         for (long i = 0; i < size; i += LANES)
             FLOATS(row + i) = (FLOATS(key + i) - FLOATS(mean_key + i)) / FLOATS(h->notes->balance + i);
-        pack_row(row, h->size_groups, h->keys + t * h->size_groups);
+        pack_row(row, h->size_groups, from_row(h->keys, t));
     }
     for (long g = 0; g < h->token_groups; g++) {
         float turned[size][N] ALIGNED;
-        if (g * N + N > tokens) memset(turned, 0, sizeof turned);
-        for (long t = 0; t < MIN(N, tokens - g * N); t++) {
-            const float *value = h->v + (g * N + t) * h->stride;
-            fetch_ahead(value, h->stride, size);
-            _Pragma("GCC unroll 8") for (long i = 0; i < size; i++) turned[i][t] = value[i] - h->notes->mean_value[i];
-        }
-        for (long i = 0; i < size; i++) pack_row(turned[i], 1, h->values + i * h->token_groups + g);
+        for (long t = g * N; t < g * N + N; t += 8)
+            for (long i = 0; i < size; i += 8) {
+                const __m256 mean = _mm256_loadu_ps(h->notes->mean_value + i);
+                __m256 square[8] = {0};
+                fetch_ahead(h->v + (t + 8 + i / 8) * h->stride, h->stride, size);
+                UNROLL for (int j = 0; j < 8; j++)
+                    if (t + j < tokens) square[j] = _mm256_loadu_ps(h->v + (t + j) * h->stride + i) - mean;
+                transpose(square);
+                UNROLL for (int j = 0; j < 8; j++) _mm256_store_ps(turned[i + j] + t % N, square[j]);
+            }
+        for (long i = 0; i < size; i++) pack_row(turned[i], 1, from_row(h->values, g * size + i));
     }
 }
 
@@ -130,7 +134,7 @@ static void attend(const Attention *a, const Head *h, long first) {
     }
     for (long g = 0; g < groups; g++) {
         const long keys = MIN(N, a->tokens - g * N);
-        multiply(keys, h->keys + g * N * h->size_groups, &(Panel){queries, h->size_groups, columns}, out);
+        multiply(keys, from_row(h->keys, g * N), &(Panel){queries, h->size_groups, columns}, out);
         for (long k = keys; k < N; k++) EACH(i) FLOATS(out[k] + i) = ALL(-__builtin_inff());
         for (long i = 0; i < columns; i += LANES)
             weigh(out[0] + i, FLOATS(scales + i), weights + g * N * N + 4 * i, peaks[g] + i, steps[g] + i, sums[g] + i);
@@ -144,11 +148,18 @@ static void attend(const Attention *a, const Head *h, long first) {
         }
         for (long g = 0; g < groups; g++) FLOATS(steps[g] + i) *= 1 / sum;
     }
-    multiply(size, h->values, &(Panel){weights, groups, columns, steps[0]}, out);
-    for (long t = 0; t < count; t++) {
-        float *y = h->y + (first + t) * a->heads * size;
-        _Pragma("GCC unroll 8") for (long i = 0; i < size; i++) y[i] = out[i][t] + h->notes->mean_value[i];
-    }
+    const long width = a->heads * size;
+    float *y = h->y + first * width;
+    multiply(size, h->values, &(Panel){weights, groups, columns, steps[0], y, width}, out);
+    for (long t = 0; t < count; t += 8)
+        for (long i = 0; i < size; i += 8) {
+            const __m256 mean = _mm256_loadu_ps(h->notes->mean_value + i);
+            __m256 square[8];
+            UNROLL for (int j = 0; j < 8; j++) square[j] = _mm256_load_ps(out[i + j] + t);
+            transpose(square);
+            UNROLL for (int j = 0; j < 8; j++)
+                if (t + j < count) _mm256_storeu_ps(y + (t + j) * width + i, square[j] + mean);
+        }
 }
 
 static void team_full_attention(Team *team, const Attention *a) {
@@ -156,7 +167,7 @@ static void team_full_attention(Team *team, const Attention *a) {
     SHARE(index, heads, 1) {
         const Head head = head_at(a, index);
         pack_head(a, &head);
-        for (long i = 0; i < a->size * parts; i++) head.values[i].start = 0; /* weights are unsigned as they are */
+        for (long i = 0; i < a->size * parts; i++) head.values.first[i].start = 0; /* weights are unsigned as they are */
     }
     SHARE(piece, heads * parts, 4) {
         const Head head = head_at(a, piece / parts);

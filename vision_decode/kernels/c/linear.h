@@ -3,7 +3,7 @@
 #include "team.h"
 #include "tile.h"
 
-#define BLOCK_ROWS (8 * TILE_ROWS) /* their groups stay in the cache while the panels pass by */
+#define BLOCK_ROWS (12 * TILE_ROWS) /* their sums stay in the nearest cache while a panel passes by */
 
 enum { IDENTITY, GELU, SILU };
 
@@ -56,7 +56,7 @@ static void normalise(const Matrix *m, float *row, long padded) {
     for (long i = 0; i < padded; i += LANES) FLOATS(row + i) = (FLOATS(row + i) - mean) * inverse * FLOATS(m->gain + i);
 }
 
-static void prepare_row(const Matrix *m, const float *x, Group *to) {
+static void prepare_row(const Matrix *m, const float *x, Rows to) {
     const long groups = PARTS(m->inputs, N), padded = groups * N;
     if (!m->gated && !m->gain && !m->balance && padded == m->inputs) return pack_row(x, groups, to);
     float row[padded] ALIGNED, up[padded] ALIGNED;
@@ -95,32 +95,29 @@ INLINE void finish(const Matrix *m, long row, long p, float *v, const Target *ta
     }
 }
 
-static void team_product(Team *team, const Matrix *m, const Group *x, long rows, Target target) {
+static void team_product(Team *team, const Matrix *m, Group *x, long rows, Target target) {
     const long groups = PARTS(m->inputs, N), panels = PARTS(m->outputs, N);
-    const long tiles = PARTS(rows, TILE_ROWS), blocks = PARTS(rows, groups > 24 ? BLOCK_ROWS : 2 * BLOCK_ROWS);
+    const long tiles = PARTS(rows, TILE_ROWS), blocks = PARTS(rows, BLOCK_ROWS);
     SHARE(piece, blocks * panels, 1 + 256 / tiles * blocks / groups) {
         const long block = piece / panels, p = piece % panels, width = MIN(N, m->outputs - p * N);
         const long first = tiles * block / blocks * TILE_ROWS, last = MIN(tiles * (block + 1) / blocks * TILE_ROWS, rows);
         const float *scales = m->group_scales ? m->group_scales + p * groups * N : NULL;
-        const Panel panel = {m->panels + p * groups * N * N, groups, width, scales};
-        float out[TILE_ROWS][N] ALIGNED, steps[TILE_ROWS];
-        if (width < N) memset(out, 0, sizeof out);
-        for (long start = first; start < last; start += TILE_ROWS) {
-            const long count = MIN(TILE_ROWS, last - start);
-            for (long r = 0; target.floats && r < count; r++)
-                for (int i = 0; i < N; i += 16) __builtin_prefetch(target.floats + (start + r) * m->outputs + p * N + i, 1);
-            multiply(count, x + start * groups, &panel, out);
-            for (long r = 0; r < count; r++) finish(m, start + r, p, out[r], &target);
-            if (!target.groups) continue;
-            for (long r = 0; r < count; r++) steps[r] = step_for(out[r], 1);
-            for (long r = 0; r < count; r++) round_group(out[r], steps[r], target.groups + (start + r) * panels + p);
-        }
+        const float *to = target.floats ? target.floats + first * m->outputs + p * N : NULL;
+        const Panel panel = {m->panels + p * groups * N * N, groups, width, scales, to, m->outputs};
+        const long count = last - first;
+        float out[BLOCK_ROWS][N] ALIGNED, steps[BLOCK_ROWS];
+        if (width < N) memset(out, 0, count * sizeof *out);
+        multiply(count, (Rows){x + first, rows}, &panel, out);
+        for (long r = 0; r < count; r++) finish(m, first + r, p, out[r], &target);
+        if (!target.groups) continue;
+        for (long r = 0; r < count; r++) steps[r] = step_for(out[r], 1);
+        for (long r = 0; r < count; r++) round_group(out[r], steps[r], target.groups + p * rows + first + r);
     }
 }
 
 /* `scratch` has a Group for each of x's. */
 static void team_linear(Team *team, const Matrix *m, const float *x, Group *scratch, long rows, Target target) {
-    SHARE(r, rows, 32) prepare_row(m, x + r * m->inputs * (1 + m->gated), scratch + r * PARTS(m->inputs, N));
+    SHARE(r, rows, 32) prepare_row(m, x + r * m->inputs * (1 + m->gated), (Rows){scratch + r, rows});
     team_product(team, m, scratch, rows, target);
 }
 

@@ -22,6 +22,14 @@ typedef struct {
     int32_t start; /* of its sums */
 } Group;
 
+/* Rounded rows, as [group][row]. */
+typedef struct {
+    Group *first;
+    long stride;
+} Rows;
+
+INLINE Rows from_row(Rows rows, long row) { return (Rows){rows.first + row, rows.stride}; }
+
 INLINE __m256 magnitudes(__m256 x) { return _mm256_andnot_ps(_mm256_set1_ps(-0.f), x); }
 
 INLINE __m128 largest(__m128 x) {
@@ -73,10 +81,10 @@ INLINE void round_group(const float *x, float step, Group *group) {
     group->scale = step;
 }
 
-static void pack_row(const float *x, long groups, Group *to) {
+static void pack_row(const float *x, long groups, Rows to) {
     float steps[groups]; /* apart, so that the processor overlaps the groups' long chains */
     for (long g = 0; g < groups; g++) steps[g] = step_for(x + g * N, 1);
-    for (long g = 0; g < groups; g++) round_group(x + g * N, steps[g], to + g);
+    for (long g = 0; g < groups; g++) round_group(x + g * N, steps[g], to.first + g * to.stride);
 }
 
 /* Writes whole groups of values as one column of a panel. Returns their scale. */
@@ -96,53 +104,81 @@ typedef struct {
     const uint8_t *bytes;
     long groups, columns;
     const float *scales; /* [groups, N] if its columns have a scale for each group */
+    const float *target; /* where the caller will put the result, if it is worth fetching meanwhile */
+    long target_stride;
 } Panel;
 
-INLINE void tile_of(const int rows, const int scaled, const Group *a, const Panel *panel, float out[][N]) {
-    static const float zeros[TILE_ROWS][N] ALIGNED;
-    const long groups = panel->groups, columns = panel->columns;
+/* One group of a panel. */
+typedef struct {
+    const uint8_t *bytes;
+    const float *scales;
+    long columns;
+} Slab;
+
+/* out = before + a·slab, for a tile of rows. `streaming` is for a slab that is not in the cache yet. */
+INLINE void add_tile(const int rows, const int scaled, const int streaming, const Group *a, Slab slab,
+                     const float before[][N], float out[][N]) {
     /* With few rows the limit is memory, which is fastest read in order, and there are registers for wider strips. */
     const int vectors = rows > 2 ? TILE_VECTORS : rows == 2 ? 4 : VECTORS;
-    const uint8_t *bytes = panel->bytes;
-    const float(*before)[N] = zeros;
-    for (long g = 0; g < groups; g++, a++, bytes += N * N, before = out)
-        for (long strip = 0; strip < columns; strip += vectors * LANES) {
-            Integers sums[TILE_ROWS][VECTORS];
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int c = 0; c < vectors; c++) sums[r][c] = a[r * groups].start + (Integers){0};
-            _Pragma("GCC unroll 4") for (int k = 0; k < N; k += 4) {
-                Integers weights[VECTORS];
-                UNROLL for (int c = 0; c < vectors; c++) {
-                    const uint8_t *from = bytes + k * N + 4 * (strip + c * LANES);
-                    weights[c] = INTEGERS(from);
-                    if (c * LANES % 16 == 0) __builtin_prefetch(from + (rows > 1 ? N * N : N * N / 4));
-                }
-                UNROLL for (int r = 0; r < rows; r++) {
-                    const Floats inputs = ALL(*(const float *)(a[r * groups].values + k));
-                    UNROLL for (int c = 0; c < vectors; c += 2) add_products(sums[r] + c, weights + c, inputs);
-                }
+    long strip = 0;
+    do {
+        Integers sums[TILE_ROWS][VECTORS];
+        UNROLL for (int r = 0; r < rows; r++)
+            UNROLL for (int c = 0; c < vectors; c++) sums[r][c] = a[r].start + (Integers){0};
+        UNROLL for (int k = 0; k < N; k += 4) {
+            Integers weights[VECTORS];
+            UNROLL for (int c = 0; c < vectors; c++) {
+                const uint8_t *from = slab.bytes + k * N + 4 * (strip + c * LANES);
+                weights[c] = INTEGERS(from);
+                if (streaming && c * LANES % 16 == 0) __builtin_prefetch(from + (rows > 1 ? N * N : N * N / 4));
             }
-            __asm__ volatile("" ::: "memory"); /* or GCC keeps `out` in the registers that the sums need */
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int c = 0; c < vectors; c++) {
-                    const long column = strip + c * LANES;
-                    Floats sum = AS_FLOATS(whole_sums(sums[r][c]));
-                    if (scaled && !r && c * LANES % 16 == 0) __builtin_prefetch(panel->scales + (g + 2) * N + column);
-                    if (scaled) sum *= FLOATS(panel->scales + g * N + column);
-                    FLOATS(out[r] + column) = sum * a[r * groups].scale + FLOATS(before[r] + column);
-                }
+            UNROLL for (int r = 0; r < rows; r++) {
+                const Floats inputs = ALL(*(const float *)(a[r].values + k));
+                UNROLL for (int c = 0; c < vectors; c += 2) add_products(sums[r] + c, weights + c, inputs);
+            }
         }
+        __asm__ volatile("" ::: "memory"); /* or GCC keeps `out` in the registers that the sums need */
+        UNROLL for (int r = 0; r < rows; r++) {
+            const float scale = a[r].scale;
+            UNROLL for (int c = 0; c < vectors; c++) {
+                const long column = strip + c * LANES;
+                Floats sum = AS_FLOATS(whole_sums(sums[r][c]));
+                if (scaled && streaming && !r && c * LANES % 16 == 0) __builtin_prefetch(slab.scales + 2 * N + column);
+                if (scaled) sum *= FLOATS(slab.scales + column);
+                FLOATS(out[r] + column) = sum * scale + FLOATS(before[r] + column);
+            }
+        }
+    } while (vectors < VECTORS && (strip += vectors * LANES) < slab.columns);
 }
 
-INLINE void tiles_of(const int scaled, long rows, const Group *a, const Panel *panel, float out[][N]) {
-    long r = 0;
-    for (; r + TILE_ROWS <= rows; r += TILE_ROWS) tile_of(TILE_ROWS, scaled, a + r * panel->groups, panel, out + r);
-    for (; r + 2 <= rows; r += 2) tile_of(2, scaled, a + r * panel->groups, panel, out + r);
-    if (r < rows) tile_of(1, scaled, a + r * panel->groups, panel, out + r);
+INLINE void fetch(const void *from, const int bytes) {
+    UNROLL for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const char *)from + i);
 }
 
-/* out = a·panel, where `a` is [rows, groups]. */
-static __attribute__((noinline)) void multiply(long rows, const Group *a, const Panel *panel, float out[][N]) {
-    if (panel->scales) tiles_of(1, rows, a, panel, out);
-    else tiles_of(0, rows, a, panel, out);
+/* A slab stays in the nearest cache while all rows pass by. Each of the first eight tiles fetches a part of the next. */
+INLINE void add_slabs(const int scaled, long rows, Rows a, const Panel *panel, float out[][N]) {
+    static const float zeros[TILE_ROWS][N] ALIGNED;
+    for (long g = 0; g < panel->groups; g++, a.first += a.stride) {
+        const Slab slab = {panel->bytes + g * N * N, scaled ? panel->scales + g * N : NULL, panel->columns};
+#define ADD(count, streaming) add_tile(count, scaled, streaming, a.first + r, slab, g ? out + r : zeros, out + r), r += count
+        long r = 0;
+        if (TILE_ROWS <= rows && rows < 7 * TILE_ROWS) ADD(TILE_ROWS, 1);
+        for (const uint8_t *ahead = slab.bytes + N * N; r + TILE_ROWS <= rows; ahead += N * N / 8) {
+            if (r < 8 * TILE_ROWS) fetch(ahead, N * N / 8);
+            fetch(a.first + a.stride + r, TILE_ROWS * sizeof(Group));
+            if (panel->target && g < N / 16)
+                UNROLL for (int i = 0; i < TILE_ROWS; i++)
+                    __builtin_prefetch(panel->target + (r + i) * panel->target_stride + 16 * g, 1, 2);
+            ADD(TILE_ROWS, 0);
+        }
+        if (r + 4 <= rows) ADD(4, 1);
+        if (r + 2 <= rows) ADD(2, 1);
+        if (r < rows) ADD(1, 1);
+    }
+}
+
+/* out = a·panel */
+static __attribute__((noinline)) void multiply(long rows, Rows a, const Panel *panel, float out[][N]) {
+    if (panel->scales) add_slabs(1, rows, a, panel, out);
+    else add_slabs(0, rows, a, panel, out);
 }

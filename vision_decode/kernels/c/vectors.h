@@ -49,3 +49,21 @@ INLINE Floats rough_power_of_two(Floats x) {
 }
 
 INLINE Floats times_sigmoid(Floats x, Floats of) { return x / (1.f + power_of_two(minimum(of * -LOG2_E, ALL(60.f)))); }
+
+/* Swaps the rows and columns of an 8 × 8 square. */
+INLINE void transpose(__m256 square[8]) {
+    __m256 pairs[8], fours[8];
+    UNROLL for (int i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(square[i], square[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(square[i], square[i + 1]);
+    }
+    UNROLL for (int i = 0; i < 8; i += 2) {
+        const int from = i / 4 * 4 + i / 2 % 2;
+        fours[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        fours[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        square[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    }
+}
