@@ -8,7 +8,7 @@ import torch
 from transformers import LlamaConfig, LlamaModel
 
 from vision_decode.device.precision import choose_placement
-from vision_decode.kv.attention import Abandoned, PagedAttention, StepAttention, self_attention
+from vision_decode.kv.attention import Abandoned, PagedAttention, PrefixAttention, StepAttention, self_attention
 from vision_decode.kv.pages import KVShape, KVStore, Places
 from vision_decode.models.smolvlm.decoder import Decoder
 
@@ -74,8 +74,27 @@ def test_the_tokens_that_open_every_prefix_get_float32s_keys_and_values(decoder)
             seen.append(torch.stack([k, v]))
             return self_attention(q, k, v, causal=True)
 
-        decoder.run(decoder.embed(torch.tensor([0, 1, 9])), torch.arange(3), decoder.from_the_start(attend))
+        decoder.run_prefix(decoder.embed(torch.tensor([0, 1, 9])), torch.arange(3), attend)
         return torch.stack(seen)
 
     errors = (cached(decoder) - cached(build(choose_placement(CPU, "float32")))).abs().amax((0, 1, 3, 4))
     assert errors[:2].max() < 1e-4 < errors[2] < 0.3
+
+
+def test_a_prefix_in_one_call_gives_the_states_and_cache_of_many(decoder, monkeypatch):
+    ids, cells, probes = torch.tensor([0, 1, *range(9, 20)]), torch.randperm(64)[:13], torch.tensor([4, 12])
+
+    def prefill(hidden_from_the_kernel):
+        store = KVStore(KVShape(3, 2, 64, torch.bfloat16), 4, CPU)
+        store.cells.zero_()
+        attend = PrefixAttention(store, cells, causal=True)
+        attend = attend.__call__ if hidden_from_the_kernel else attend
+        x, probed = decoder.run_prefix(decoder.embed(ids), torch.arange(13), attend, probes)
+        return store.cells, x, *vars(probed).values()
+
+    expected = prefill(hidden_from_the_kernel=True)
+    monkeypatch.setattr(PrefixAttention, "__call__", None)
+    got = prefill(hidden_from_the_kernel=False)
+    assert got[0][:, :, cells[:2]].equal(expected[0][:, :, cells[:2]])
+    for ours, theirs in zip(got, expected, strict=True):
+        assert (ours - theirs).float().norm() < 0.03 * theirs.float().norm()

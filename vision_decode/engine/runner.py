@@ -19,7 +19,7 @@ from vision_decode.engine.sequence import Subject
 from vision_decode.engine.slot import Inputs, Slot
 from vision_decode.engine.step import Step, StepRow
 from vision_decode.errors import Unavailable, VisionDecodeError
-from vision_decode.kv.attention import Abandoned, Attend, PagedAttention, StepAttention, prefix_attention
+from vision_decode.kv.attention import Abandoned, Attend, PagedAttention, PrefixAttention, StepAttention
 from vision_decode.kv.in_place import InPlaceAttention, Kernel, load_kernel
 from vision_decode.kv.pages import KVStore, cells_of
 from vision_decode.kv.prefixes import Prefix
@@ -75,7 +75,7 @@ class Runner:
     def plan_encoding(self, prefix: Prefix, subject: Subject) -> None:
         info = self._model.info
         cells = pinned_for(torch.from_numpy(cells_of(prefix.pages, subject.prefix_length)), self._device.torch_device)
-        encoding = self._model.encode(subject.pixels, prefix_attention(self._store, cells, causal=info.prefix_causal))
+        encoding = self._model.encode(subject.pixels, PrefixAttention(self._store, cells, causal=info.prefix_causal))
         prefix.state = encoding.state
         prefix.encoding, prefix.regions = Pass(*encoding.stages), Pass(*encoding.region_stages)
 

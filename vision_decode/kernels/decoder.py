@@ -10,13 +10,13 @@ from vision_decode.kernels.build import library
 from vision_decode.kernels.int8 import GROUP, GROUP_BYTES, CompiledPagedAttention, Int8Matrix
 from vision_decode.kernels.threads import kernel_threads
 
-_BUFFERS = ("first", "second", "scratch", "x", "turns", "probes", "probed_qkv", "probed_x")
+_BUFFERS = ("first", "second", "scratch", "x", "turns", "probes", "probed_qkv", "probed_x", "opening")
 
 
 class _Pass(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in (*_BUFFERS, "abandoned")),
-        *((name, ctypes.c_long) for name in ("layers", "heads", "probe_count", "last_layer")),
+        *((name, ctypes.c_long) for name in ("layers", "heads", "probe_count", "opening_tokens", "last_layer")),
     )
 
 
@@ -36,19 +36,33 @@ class CompiledDecoder:
         return CompiledDecoder, (self._layers, self._heads)
 
     def __call__(
-        self, x: Tensor, turns: Tensor, attention: CompiledPagedAttention, probes: Tensor, abandoned: ctypes.c_long
+        self,
+        x: Tensor,
+        turns: Tensor,
+        attention: CompiledPagedAttention,
+        probes: Tensor,
+        abandoned: ctypes.c_long,
+        opening: Tensor | None = None,
     ) -> list[Tensor]:
-        """Updates `x` in place. `turns` covers every position. Returns each layer's qkv and output at `probes`."""
+        """Updates `x` in place, and returns each layer's qkv and output at `probes`.
+
+        `turns` covers every position. `opening` is [layers, 2, tokens, kv heads, head]: the keys and values to cache
+        for the first tokens, in place of their own.
+        """
         tokens, layers = attention.kv_shape[0], len(self._layers)
         assert (x.shape, x.dtype) == ((tokens, self._width), torch.float32)
         assert (turns.shape[1], turns.dtype) == (GROUP // 2, torch.complex64)
         assert (attention.layers, self._qkv_width) == (layers, (self._heads + 2 * attention.kv_heads) * GROUP)
         assert probes.dtype == torch.int64
         assert all(0 <= probe < tokens for probe in probes.tolist())
+        opening_tokens = 0 if opening is None else opening.shape[2]
+        if opening is not None:
+            assert opening.shape == (layers, 2, opening_tokens, attention.kv_heads, GROUP)
+            assert opening.dtype == torch.float32
         probed = [torch.empty(layers, len(probes), width) for width in (self._qkv_width, self._width)]
         floats = tokens * self._widest
         scratch = torch.empty(2 * floats + tokens * -(-self._widest // GROUP) * GROUP_BYTES // 4)
-        buffers = (scratch, x, turns, probes, *probed)
+        buffers = (scratch, x, turns, probes, *probed, x if opening is None else opening)
         assert all(buffer.is_contiguous() for buffer in buffers)
         first, *pointers = (buffer.data_ptr() for buffer in buffers)
         work = _Pass(
@@ -60,6 +74,7 @@ class CompiledDecoder:
             layers,
             self._heads,
             len(probes),
+            opening_tokens,
         )
         addresses = self._table.data_ptr(), ctypes.addressof(attention.paging), ctypes.addressof(work)
         self._library.decode(*addresses, kernel_threads())

@@ -42,14 +42,23 @@ def self_attention(q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)[0].transpose(0, 1).flatten(1)
 
 
-def prefix_attention(store: KVStore, cells: Tensor, *, causal: bool) -> Attend:
+@dataclass(frozen=True)
+class PrefixAttention:
     """For an image prefix, which attends only to itself. Writes its keys and values to `cells`."""
 
-    def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        _write(store, layer, cells.to(store.cells.device, non_blocking=True), k, v)
-        return self_attention(q, k, v, causal=causal)
+    store: KVStore
+    cells: Tensor
+    causal: bool
 
-    return attend
+    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        _write(self.store, layer, self.cells.to(self.store.cells.device, non_blocking=True), k, v)
+        return self_attention(q, k, v, causal=self.causal)
+
+    @property
+    def compiled(self) -> CompiledPagedAttention:
+        assert self.causal
+        cells = self.cells
+        return CompiledPagedAttention(self.store.cells, cells, torch.zeros_like(cells), torch.arange(len(cells)), cells)
 
 
 class PagedAttention:

@@ -89,8 +89,9 @@ typedef struct {
     const float *turns;    /* rope: for each position, a complex factor for each pair of a head */
     const int64_t *probes;
     float *probed_qkv, *probed_x; /* [layers, probes, …] */
+    const float *opening;         /* [layers, 2, opening_tokens, kv heads, 64]: stored in place of the first tokens' own */
     const volatile long *abandoned;
-    long layers, heads, probe_count;
+    long layers, heads, probe_count, opening_tokens;
     _Atomic long last_layer;
 } Pass;
 
@@ -108,6 +109,12 @@ static void turn(float *row, const float *turns) {
     }
 }
 
+static void store_opening(const Paging *p, const Pass *pass, long layer, long t) {
+    const long width = p->kv_heads * N;
+    const float *key = pass->opening + (2 * layer * pass->opening_tokens + t) * width;
+    store_token(p, layer, t, key, key + pass->opening_tokens * width);
+}
+
 /* Every layer. It ends early once another thread sets `abandoned`. */
 static void team_decode(Team *team, const Layer *layers, const Paging *p, Pass *pass) {
     const long stride = layers->qkv->outputs, tokens = p->tokens;
@@ -119,7 +126,8 @@ static void team_decode(Team *team, const Layer *layers, const Paging *p, Pass *
             if (!t && *pass->abandoned) pass->last_layer = l; /* within a phase, so that all threads agree */
             for (long h = 0; h < pass->heads + p->kv_heads; h++)
                 turn(q + t * stride + h * N, pass->turns + p->positions[t * p->stride] * N);
-            store_token(p, l, t, k + t * stride, v + t * stride);
+            if (t < pass->opening_tokens) store_opening(p, pass, l, t);
+            else store_token(p, l, t, k + t * stride, v + t * stride);
         }
         team_copy_rows(team, pass, l, q, pass->probed_qkv, stride);
         team_paged_attention(team, p, l, q, pass->second, stride, pass->heads);

@@ -55,9 +55,7 @@ class Backbone:
         span = slice(self.prompts.image_start, self.prompts.image_start + self.tower.token_count)
         embedded, patches = self._prefix.clone(), [regridded(cells, self.tower.grid) for cells in patches]
         embedded[span] = self.tower.tokens(patches[-1])
-        _, probed = self.decoder.run(
-            embedded, self._positions, self.decoder.from_the_start(attend), self._positions[span]
-        )
+        _, probed = self.decoder.run_prefix(embedded, self._positions, attend, self._positions[span])
         assert probed is not None
         return ImageEvidence(_unit(torch.stack(patches)), self._at_depths(probed.hidden)), probed.keys
 

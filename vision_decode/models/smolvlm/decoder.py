@@ -1,5 +1,6 @@
 """SmolVLM's Llama decoder over a flat run of tokens. The caller owns attention, and so the KV cache."""
 
+import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +10,8 @@ from torch import Tensor
 
 from vision_decode.device.precision import Placement
 from vision_decode.kernels.decoder import CompiledDecoder
-from vision_decode.kernels.int8 import GROUP
-from vision_decode.kv.attention import Attend, PagedAttention, StepAttention
+from vision_decode.kernels.int8 import GROUP, CompiledPagedAttention
+from vision_decode.kv.attention import Attend, PagedAttention, PrefixAttention, StepAttention
 from vision_decode.models.layers import LayerNorm, Linear
 from vision_decode.models.smolvlm.layer import Layer
 from vision_decode.models.smolvlm.prompts import Prompts
@@ -18,6 +19,7 @@ from vision_decode.models.smolvlm.prompts import Prompts
 _TEXT = "model.text_model."
 _LAYER = _TEXT + "layers.{}."
 _NO_PROBES = torch.zeros(0, dtype=torch.long)
+_LONGEST_COMPILED_PREFIX = 512  # beyond about this, torch's attention saves more than one compiled call does
 
 
 @dataclass(frozen=True)
@@ -68,16 +70,6 @@ class Decoder:
             self._opening.append(cached[:, :opening].clone())
         return self.final_norm(x[opening:])
 
-    def from_the_start(self, attend: Attend) -> Attend:
-        """For an image's prefix. Every later token attends to its first few, whose huge values round worst of all."""
-
-        def exactly(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self._opening[layer]
-            k[: len(keys)], v[: len(keys)] = keys, values
-            return attend(layer, q, k, v)
-
-        return exactly if self._opening else attend
-
     def embed(self, ids: Tensor) -> Tensor:
         return self._embedding.index_select(0, ids).float()
 
@@ -85,21 +77,46 @@ class Decoder:
         self, x: Tensor, positions: Tensor, attend: Attend, probes: Tensor | None = None
     ) -> tuple[Tensor, Probed | None]:
         """The last layer's output [tokens, width], and every layer's state at the indices in `probes`."""
-        heads = [self.heads, self.kv_heads, self.kv_heads]
-        seen: list[tuple[Tensor, Tensor, Tensor]] = []
-        x = x.clone()
         if self._compiled and isinstance(attend, StepAttention) and isinstance(attend.attention, PagedAttention):
-            indices = _NO_PROBES if probes is None else probes
-            qkv, hidden = self._compiled(x, self._turns, attend.attention.compiled, indices, attend.abandoned)
+            result = self._run_compiled(x, attend.attention.compiled, probes, attend.abandoned)
             attend.check()
-            if probes is None:
-                return x, None
-            q, k, _ = qkv.unflatten(2, (-1, self.head_size)).split_with_sizes(heads, dim=2)
-            return x, Probed(q, k, hidden)
-        turns = self._turns[positions]
+            return result
+        seen: list[tuple[Tensor, Tensor, Tensor]] = []
+        x, turns = x.clone(), self._turns[positions]
         for index, layer in enumerate(self._layers):
             q, k, v = layer.project(x, turns)
             layer.finish(x, attend(index, q, k, v))
             if probes is not None:
                 seen.append((q.index_select(0, probes), k.index_select(0, probes), x.index_select(0, probes)))
         return x, Probed(*map(torch.stack, zip(*seen, strict=True))) if seen else None
+
+    def run_prefix(
+        self, x: Tensor, positions: Tensor, attend: Attend, probes: Tensor | None = None
+    ) -> tuple[Tensor, Probed | None]:
+        """As `run`, for an image. Every later token attends to its first few, whose huge values round worst of all."""
+        if self._compiled and isinstance(attend, PrefixAttention) and len(x) <= _LONGEST_COMPILED_PREFIX:
+            return self._run_compiled(x, attend.compiled, probes, ctypes.c_long(), torch.stack(self._opening))
+
+        def exactly(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            keys, values = self._opening[layer]
+            k[: len(keys)], v[: len(keys)] = keys, values
+            return attend(layer, q, k, v)
+
+        return self.run(x, positions, exactly if self._opening else attend, probes)
+
+    def _run_compiled(
+        self,
+        x: Tensor,
+        attention: CompiledPagedAttention,
+        probes: Tensor | None,
+        abandoned: ctypes.c_long,
+        opening: Tensor | None = None,
+    ) -> tuple[Tensor, Probed | None]:
+        assert self._compiled
+        x, indices = x.clone(), _NO_PROBES if probes is None else probes
+        qkv, hidden = self._compiled(x, self._turns, attention, indices, abandoned, opening)
+        if probes is None:
+            return x, None
+        heads = [self.heads, self.kv_heads, self.kv_heads]
+        q, k, _ = qkv.unflatten(2, (-1, self.head_size)).split_with_sizes(heads, dim=2)
+        return x, Probed(q, k, hidden)

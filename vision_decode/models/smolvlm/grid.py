@@ -46,7 +46,7 @@ def encode_tiles(backbone: Backbone, towers: Towers, tiles: Tiles, attend: Atten
         embedded[to_device(torch.tensor(places), device)] = torch.cat(tokens).to(embedded.dtype)
         tokens.clear()
         positions = torch.arange(len(tiles.ids), device=device)
-        backbone.decoder.run(embedded, positions, backbone.decoder.from_the_start(attend))
+        backbone.decoder.run_prefix(embedded, positions, attend)
 
     stages: list[Stage] = []
     for tile in tiles.pixels:
