@@ -62,9 +62,12 @@ def test_fine_weights_keep_small_groups_beside_a_large_one(int8):
     assert error(Linear(weight, None, int8, fine=True)(x), x @ weight.T) < 0.025
 
 
-def test_a_row_gets_the_same_bits_in_any_batch(int8):
-    layer, x = Linear(torch.randn(200, 192), None, int8), torch.randn(111, 192)
-    assert torch.equal(layer(x), torch.cat([layer(row[None]) for row in x]))
+@pytest.mark.parametrize("fine", [False, True])
+def test_a_row_gets_the_same_bits_in_any_batch(int8, fine):
+    layer, x = Linear(torch.randn(200, 192), None, int8, fine=fine), torch.randn(145, 192)
+    alone = torch.cat([layer(row[None]) for row in x])
+    for rows in (*range(2, 14), 41, 42, 71, 72, 73, 144, 145):  # each size of tile, and around the ends of blocks
+        assert torch.equal(layer(x[:rows]), alone[:rows]), rows
 
 
 def test_extreme_values_do_not_overflow_and_zeros_stay_zero(int8):

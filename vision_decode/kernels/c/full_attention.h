@@ -32,8 +32,9 @@ INLINE Head head_at(const Attention *a, long index) {
     const long size_groups = PARTS(a->size, N), token_groups = PARTS(a->tokens, N);
     const float *q = a->qkv + 3 * first + at;
     Group *keys = a->groups + index * (a->tokens * size_groups + a->size * token_groups);
-    return (Head){q, q + width, q + 2 * width, a->y + first + at, {keys, a->tokens},
-                  {keys + a->tokens * size_groups, a->size}, (Notes *)a->notes + index, 3 * width, size_groups, token_groups};
+    Group *values = keys + a->tokens * size_groups;
+    return (Head){q, q + width, q + 2 * width, a->y + first + at, {keys, a->tokens}, {values, a->size},
+                  (Notes *)a->notes + index, 3 * width, size_groups, token_groups};
 }
 
 /* Tokens lie too far apart for the processor to see what comes next. */
