@@ -31,6 +31,7 @@ PATTERNS: dict[Form, str] = {
     "time": rf"{_TIME}\.?",
     "date-time": rf"{_DATE},? {_TIME}\.?",
 }
+EMAIL = re.compile(r"[\w.+-]+@[\w.-]*\w")
 _NOTHING = re.compile(
     r"|null|none|nil|n/?a|no|nothing|nobody|no one|unknown|unanswerable|not (\w+ )?(visible|available|applicable|given"
     r"|specified|shown|mentioned|provided|present)|there (is|are) no\b.*",
@@ -52,7 +53,7 @@ def values_in(answer: str, form: Form, node: dict[str, Any], *, month_first: boo
         return list(dict.fromkeys(_moments(answer, form, month_first)))
     bare = answer.removesuffix(".")
     if form == "email":
-        return re.findall(r"[\w.+-]+@[\w.-]*\w", bare)
+        return EMAIL.findall(bare)
     if form == "uri":
         links = re.findall(r"\b(\w+://)?([\w-]+(?:\.[\w-]+)+(?:[:/?#]\S*)?)", bare)
         return [(scheme or "https://") + rest for scheme, rest in links]

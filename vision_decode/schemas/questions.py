@@ -20,6 +20,7 @@ _WORN = word_set(
     "protection headwear eyewear footwear vis hivis viz sweater hoodie"
 )
 ON_THE_HEAD = " on their head"
+TRANSCRIBE = "Transcribe the text."
 _HEADWEAR = word_set("hat helmet cap hood hairnet headwear")
 _VERBS = {
     "wear": "wearing",

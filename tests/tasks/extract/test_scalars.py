@@ -140,3 +140,26 @@ def test_a_row_that_the_model_does_not_believe_is_left_out_and_reported():
     schema = record(items={"type": "array", "items": record(name=STRING, price={"type": "number"})})
     result = extract(ScriptedModel(replies=replies), schema)
     assert (result.value, result.finish) == ({"items": [{"name": "Milk", "price": 1.2}]}, "limit")
+
+
+def email_from(transcript, field=None, **options):
+    model = ScriptedModel(replies={"email": "a.org/menu.", "Transcribe": transcript})
+    return extract(model, record(email=field or {**STRING, "format": "email"}), **options), model
+
+
+def test_an_address_that_the_question_misses_is_taken_from_a_transcript_and_scored_alone():
+    result, _ = email_from({"Café x: jo@a.org, a.org": 0.42, "Café x: ty@a.org": 0.28, "Menu": 0.3})
+    assert result.value == {"email": "jo@a.org"}
+    assert result.scores["/email"] == pytest.approx(0.6, abs=1e-2)
+
+
+@pytest.mark.parametrize(("transcript", "max_tokens"), [("jo@a.org or ty@a.org", 256), ("a b jo@a.org" + "q" * 99, 40)])
+def test_a_transcript_gives_no_address_if_it_has_two_or_ends_within_one(transcript, max_tokens):
+    result, model = email_from(transcript, max_tokens=max_tokens)
+    assert any("Transcribe" in question for question in model.questions)
+    assert "@a.org" not in str(result.value)
+
+
+def test_an_address_that_may_be_absent_is_not_given_one_from_elsewhere_on_the_page():
+    result, _ = email_from("jo@a.org", {"type": ["string", "null"], "format": "email"})
+    assert result.value == {"email": None}

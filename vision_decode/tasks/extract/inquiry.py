@@ -2,8 +2,11 @@
 
 import dataclasses
 import json
+import math
+import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import torch
@@ -115,6 +118,21 @@ class Inquiry:
         believed = Believed(reply)
         yield from self.decode(question, believed, subject, self.task.sampling.max_tokens)
         return Answer(reply.text.strip(), believed.belief, reply.finish == "stop")
+
+    def pick_out(self, wanted: re.Pattern[str], question: str, subject: Subject) -> Steps[Answer | None]:
+        """The one thing in a longer answer that matches, with the belief in its own tokens."""
+        reply = free_text(self.context.writer.vocabulary, lambda _: None)
+        believed = Believed(reply)
+        yield from self.decode(question, believed, subject, self.task.sampling.max_tokens)
+        text = self.lexicon.decode(reply.ids).decode(errors="surrogateescape")
+        whole_words = text if reply.finish == "stop" else text[: max(text.rfind(" "), text.rfind("\n"), 0)]
+        found = list(wanted.finditer(whole_words))
+        if len({each[0].lower() for each in found}) != 1:
+            return None
+        start, end = (len(text[:place].encode(errors="surrogateescape")) for place in found[0].span())
+        spans = pairwise(accumulate((len(self.lexicon.tokens[token]) for token in reply.ids), initial=0))
+        own = [start <= last and first < end for first, last in spans]  # with a space that is a token by itself
+        return Answer(found[0][0], math.prod(compress(believed.beliefs, own)), True)
 
     def say_as(self, question: str, matcher: LLMatcher, subject: Subject, *, is_json: bool = False) -> Steps[Answer]:
         lexicon = self.lexicon

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from vision_decode.schemas import questions
-from vision_decode.schemas.printed import PATTERNS, SHORT_WORDS, says_nothing, values_in
+from vision_decode.schemas.printed import EMAIL, PATTERNS, SHORT_WORDS, says_nothing, values_in
 from vision_decode.schemas.shapes import Field, Scalar
 from vision_decode.tasks.base import Steps
 from vision_decode.tasks.extract.forms import Tree
@@ -27,6 +27,8 @@ def read(
     answer = Answer("", 0.0, False)
     for tries, asking in enumerate(_tries(field, scalar, question, subject, inquiry, tree)):
         answer = yield from asking
+        if scalar.form == "email" and not (tries or field.may_lack):
+            answer = yield from _with_an_address(answer, subject, inquiry)
         nothing = says_nothing(answer.text) and scalar.form not in ("integer", "number")
         if field.may_lack and (nothing or (tries and answer.belief < _FORCED)):
             return absent(answer.belief if nothing else 1 - answer.belief)
@@ -62,6 +64,13 @@ def unless_invented(leaf: Leaf, field: Field, subject: Subject, inquiry: Inquiry
 
 def is_mentioned(words: str, subject: Subject, inquiry: Inquiry) -> Steps[bool]:
     return (yield from inquiry.belief_in(questions.is_mentioned(words), subject)) > _MENTIONED
+
+
+def _with_an_address(answer: Answer, subject: Subject, inquiry: Inquiry) -> Steps[Answer]:
+    """Asked for an email address, the model often gives the website beside it, though it can copy out both."""
+    if EMAIL.search(answer.text) and answer.belief >= _FORCED:
+        return answer
+    return (yield from inquiry.pick_out(EMAIL, questions.TRANSCRIBE, subject)) or answer
 
 
 def _tries(
