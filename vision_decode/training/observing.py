@@ -22,7 +22,8 @@ def observe(backbone: Backbone, image: Image.Image, phrases: list[str]) -> tuple
         prefix.append((k, v))
         return _attention(q, k, v, torch.ones(len(q), len(q), dtype=torch.bool).tril())
 
-    seen, image_keys = backbone.prefill_image(patches[1:], attend_prefix)
+    tokens, image_keys = backbone.prefill_image(patches[-1], attend_prefix)
+    seen = backbone.image_evidence(patches[1:], tokens)
 
     prompts = [backbone.prompts.phrase(phrase) for phrase in phrases]
     shared = len(backbone.prompts.prefix)

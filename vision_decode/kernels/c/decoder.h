@@ -35,7 +35,11 @@ static void store_token(const Paging *p, long layer, long t, const float *k, con
 static void attend_cells(const float *q, const uint16_t *keys, const uint16_t *values, const int64_t *cells,
                          long length, long width, float *y) {
     float query[2][N / 2] ALIGNED, scores[length + LANES] ALIGNED, peak = -__builtin_inff();
-    for (int i = 0; i < N; i++) query[i % 2][i / 2] = q[i] * (LOG2_E / 8); /* 8 = √64 */
+#pragma omp simd
+    for (int i = 0; i < N / 2; i++) { /* 8 = √64 */
+        query[0][i] = q[2 * i] * (LOG2_E / 8);
+        query[1][i] = q[2 * i + 1] * (LOG2_E / 8);
+    }
     for (long j = 0; j < length; j++) {
         const uint16_t *key = keys + cells[j] * width;
         UNROLL for (int i = 0; i < N; i += 32) {
@@ -63,7 +67,11 @@ static void attend_cells(const float *q, const uint16_t *keys, const uint16_t *v
         FLOATS(query[0] + c * LANES) = sums[0][c] * inverse;
         FLOATS(query[1] + c * LANES) = sums[1][c] * inverse;
     }
-    for (int i = 0; i < N; i++) y[i] = query[i % 2][i / 2];
+#pragma omp simd
+    for (int i = 0; i < N / 2; i++) {
+        y[2 * i] = query[0][i];
+        y[2 * i + 1] = query[1][i];
+    }
 }
 
 /* Causal attention straight from the cache, which already holds the new tokens. Queries lie `stride` apart. */

@@ -107,6 +107,8 @@ static void team_product(Team *team, const Matrix *m, Group *x, long rows, Targe
         const long count = last - first;
         float out[BLOCK_ROWS][N] ALIGNED, steps[BLOCK_ROWS];
         if (width < N) memset(out, 0, count * sizeof *out);
+        fetch(m->scales + p * N, N * sizeof(float));
+        fetch(m->bias + p * N, N * sizeof(float));
         multiply(count, (Rows){x + first, rows}, &panel, out);
         for (long r = 0; r < count; r++) finish(m, first + r, p, out[r], &target);
         if (!target.groups) continue;

@@ -49,7 +49,6 @@ INLINE void add_tile(const int rows, const int scaled, const int streaming, cons
             UNROLL for (int c = 0; c < vectors; c++) {
                 const long column = strip + c * LANES;
                 Floats sum = AS_FLOATS(whole_sums(sums[r][c]));
-                if (scaled && streaming && !r && c * LANES % 16 == 0) __builtin_prefetch(slab.scales + 2 * N + column);
                 if (scaled) sum *= FLOATS(slab.scales + column);
                 FLOATS(out[r] + column) = sum * scale + FLOATS(before[r] + column);
             }
@@ -68,6 +67,7 @@ INLINE void add_slabs(const int scaled, long rows, Rows a, const Panel *panel, f
     for (long g = 0; g < panel->groups; g++, a.first += a.stride) {
         const Slab slab = {panel->bytes + g * N * N, scaled ? panel->scales + g * N : NULL, panel->columns};
         long r = 0;
+        if (scaled) fetch(slab.scales + 2 * N, N * sizeof(float));
 #define ADD(count, streaming) \
     add_tile(count, scaled, streaming, a.first + r, slab, g ? out + r : zeros, out + r), r += count
         if (TILE_ROWS <= rows && rows < (FETCHING_TILES - 1) * TILE_ROWS) ADD(TILE_ROWS, 1);

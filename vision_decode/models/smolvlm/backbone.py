@@ -50,14 +50,18 @@ class Backbone:
         layers = self.decoder.layer_count
         self._depths = (layers // 2, layers * 3 // 4, layers - 1)
 
-    def prefill_image(self, patches: Sequence[Tensor], attend: Attend) -> tuple[ImageEvidence, Tensor]:
-        """Runs the shared prefix. Also returns the image tokens' keys, [layers, 64, kv heads, head]."""
+    def prefill_image(self, features: Tensor, attend: Attend) -> tuple[Tensor, Tensor]:
+        """Runs the shared prefix. Returns the image tokens' evidence, and their keys, [layers, 64, kv heads, head]."""
         span = slice(self.prompts.image_start, self.prompts.image_start + self.tower.token_count)
-        embedded, patches = self._prefix.clone(), [regridded(cells, self.tower.grid) for cells in patches]
-        embedded[span] = self.tower.tokens(patches[-1])
+        embedded = self._prefix.clone()
+        embedded[span] = self.tower.tokens(regridded(features, self.tower.grid))
         _, probed = self.decoder.run_prefix(embedded, self._positions, attend, self._positions[span])
         assert probed is not None
-        return ImageEvidence(_unit(torch.stack(patches)), self._at_depths(probed.hidden)), probed.keys
+        return self._at_depths(probed.hidden), probed.keys
+
+    def image_evidence(self, patches: Sequence[Tensor], tokens: Tensor) -> ImageEvidence:
+        """`patches` are the tower's stages, and `tokens` is from `prefill_image`."""
+        return ImageEvidence(_unit(torch.stack([regridded(cells, self.tower.grid) for cells in patches])), tokens)
 
     def phrase_evidence(
         self, queries: Tensor, hidden: Tensor, image_keys: Tensor, words: Sequence[Tensor]

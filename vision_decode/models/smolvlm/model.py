@@ -63,8 +63,9 @@ _CAPTION_QUESTIONS = {
 @dataclass(eq=False)
 class _ImageState:
     pixels: Tensor
-    patches: list[Tensor] = field(default_factory=list)  # while encoding
-    evidence: ImageEvidence | None = None  # until the first phrase turns it into `scene`
+    patches: list[Tensor] = field(default_factory=list)  # until the first phrase needs them
+    tokens: Tensor | None = None
+    evidence: ImageEvidence | None = None  # until it is turned into `scene`
     scene: Scene | None = None
     sighting: Sighting | None = None
     keys: Tensor | None = None
@@ -151,8 +152,9 @@ class SmolVLM:
         state = _ImageState(pixels)
 
         def prefill() -> None:
-            state.evidence, state.keys = self.backbone.prefill_image(state.patches, attend)
-            state.patches.clear()
+            state.tokens, state.keys = self.backbone.prefill_image(state.patches[-1], attend)
+            if not self._head:
+                state.patches.clear()
 
         return Encoding([*self._towers.siglip(pixels, state.patches), prefill], state, self._region_stages(state))
 
@@ -162,8 +164,10 @@ class SmolVLM:
         *looking, sight = self._towers.owlvit(state.pixels)
 
         def run_dinov2() -> None:
-            assert state.evidence
-            state.evidence = dataclasses.replace(state.evidence, dinov2=self._towers.dinov2(state.pixels))
+            assert state.tokens is not None
+            seen = self.backbone.image_evidence(state.patches, state.tokens)
+            state.evidence = dataclasses.replace(seen, dinov2=self._towers.dinov2(state.pixels))
+            state.patches.clear()
 
         def finish_owlvit() -> None:
             state.sighting = cast(Sighting, sight())
