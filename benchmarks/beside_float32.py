@@ -2,8 +2,7 @@
 
 python benchmarks/beside_float32.py [--model NAME] [--rounds 5]
 
-To compare with AVX2 alone on a processor that has more, set VISION_DECODE_KERNELS=avx2 ATEN_CPU_CAPABILITY=avx2
-MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2.
+docs/performance.md says how to hold both sides to AVX2.
 """
 
 import argparse

@@ -12,7 +12,7 @@ import torch  # noqa: F401  loaded first, so that the kernels link to its OpenMP
 
 from vision_decode.kernels.compiling import NoKernels, compile_into, file_name
 
-__all__ = ["NoKernels", "cache_folder", "instruction_sets", "library", "processor_features"]
+__all__ = ["NoKernels", "cache_folder", "instruction_sets", "library", "processor_features", "uses_vnni"]
 
 _SHIPPED = Path(__file__).with_name("compiled")
 _AVX2 = {"avx2", "fma", "bmi2"}
@@ -41,6 +41,10 @@ def instruction_sets() -> list[str]:
     """Those that this processor has, best first."""
     features = processor_features()
     return [name for name, needs in _NEEDS.items() if needs <= features]
+
+
+def uses_vnni() -> bool:
+    return "avx512-vnni" in instruction_sets() and os.environ.get("VISION_DECODE_KERNELS", "") in ("", "avx512-vnni")
 
 
 def cache_folder() -> Path:

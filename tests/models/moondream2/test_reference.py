@@ -13,7 +13,7 @@ from tests.fakes.moondream_reference import Reference, assert_matches
 from vision_decode import Engine
 from vision_decode.device.precision import Placement, choose_placement
 from vision_decode.geometry.limits import Limits
-from vision_decode.kernels.build import instruction_sets
+from vision_decode.kernels.build import uses_vnni
 from vision_decode.models.loading import ModelOptions, load_model
 from vision_decode.models.moondream2.config import VisionConfig
 from vision_decode.models.moondream2.tiling import choose_tiling
@@ -176,6 +176,6 @@ def test_int8_stays_within_five_percent_or_six_without_vnni(reference, tensors):
     placement = choose_placement(torch.device("cpu"), "auto")
     if not placement.int8:
         pytest.skip("the int8 kernels do not run on this machine")
-    allowed = 0.05 if "avx512-vnni" in instruction_sets() else 0.06  # summing in pairs costs a third of a bit
+    allowed = 0.05 if uses_vnni() else 0.06  # summing in pairs costs a third of a bit
     for case, hidden, _ in traces(load_model(str(reference.checkpoint), placement, ModelOptions()), reference, "int8"):
         assert relative_error(hidden[0], tensors[f"{case['id']}.hidden"][0]) < allowed

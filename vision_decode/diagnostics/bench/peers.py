@@ -16,7 +16,7 @@ from vision_decode.diagnostics.bench.subject import Subject
 from vision_decode.diagnostics.bench.timing import interleave, ratio, seconds
 from vision_decode.diagnostics.bench.workloads import ANSWER_TOKENS, QUESTION, RECORD, at_once, fresh_image
 from vision_decode.errors import VisionDecodeError
-from vision_decode.kernels.build import instruction_sets
+from vision_decode.kernels.build import uses_vnni
 from vision_decode.models.smolvlm.model import SmolVLM
 from vision_decode.requests import Query, Request, Sampling
 from vision_decode.schemas.instructions import json_instructions
@@ -90,7 +90,7 @@ def compare(subject: Subject, source: str | Path, report: Report, rounds: int) -
         if any(result.finish != "limit" for result in at_once(subject, requests)):
             raise VisionDecodeError(f"an answer ended before {ANSWER_TOKENS} tokens, so the times would not compare")
 
-    vocabulary, vnni = model.vocabulary, "avx512-vnni" in instruction_sets()
+    vocabulary, vnni = model.vocabulary, uses_vnni()
     model.vocabulary = dataclasses.replace(vocabulary, end_id=-1)  # as min_new_tokens does for the peer
     race("One image, a 32-token answer", lambda: peer.answer([fresh_image()]), lambda: answer(1), 4.5 if vnni else 3)
     race(
