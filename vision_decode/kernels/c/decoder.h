@@ -130,6 +130,7 @@ static void team_decode(Team *team, const Layer *layers, const Paging *p, Pass *
     const Target first = {pass->first}, residual = {x, .add = 1};
     for (long l = 0; l <= pass->last_layer; l++) {
         team_linear(team, layers[l].qkv, x, pass->scratch, tokens, first);
+        expect(team, layers[l].out);
         SHARE(t, tokens, 32) {
             if (!t && *pass->abandoned) pass->last_layer = l; /* within a phase, so that all threads agree */
             for (long h = 0; h < pass->heads + p->kv_heads; h++)

@@ -117,8 +117,17 @@ static void team_product(Team *team, const Matrix *m, Group *x, long rows, Targe
     }
 }
 
+/* A thread that waits is seldom the one to take the first panels, so it fetches those after them. */
+static void expect(Team *team, const Matrix *m) {
+    const long size = PARTS(m->inputs, N) * PARTS(m->outputs, N) * N * N;
+    if (team->ahead_end == m->panels + size) return;
+    team->ahead = m->panels + size * 3 / 8;
+    team->ahead_end = m->panels + size;
+}
+
 /* `scratch` has a Group for each of x's. */
 static void team_linear(Team *team, const Matrix *m, const float *x, Group *scratch, long rows, Target target) {
+    expect(team, m);
     SHARE(r, rows, 32) prepare_row(m, x + r * m->inputs * (1 + m->gated), (Rows){scratch + r, rows});
     team_product(team, m, scratch, rows, target);
 }

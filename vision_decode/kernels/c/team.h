@@ -47,10 +47,14 @@ typedef struct {
 typedef struct {
     Progress *progress;
     int threads, phase_start, phase_end, first, next, last;
+    const uint8_t *ahead, *ahead_end; /* memory that will soon be read, to fetch while it waits */
 } Team;
 
 static void start_phase(Team *team, int pieces) {
-    await(&team->progress->done, team->phase_end);
+    Counter *done = &team->progress->done;
+    for (; team->ahead < team->ahead_end && (int)(done->value - team->phase_end) < 0; team->ahead += 256)
+        UNROLL for (int i = 0; i < 256; i += 64) __builtin_prefetch(team->ahead + i, 0, 2);
+    await(done, team->phase_end);
     team->phase_start = team->phase_end;
     team->phase_end += pieces;
 }
