@@ -38,9 +38,7 @@ INLINE Head head_at(const Attention *a, long index) {
 }
 
 /* Tokens lie too far apart for the processor to see what comes next. */
-INLINE void fetch_ahead(const float *token, long stride, long size) {
-    for (long i = 0; i < size; i += 16) __builtin_prefetch(token + 8 * stride + i);
-}
+INLINE void fetch_ahead(const float *token, long stride, long size) { fetch(token + 8 * stride, size * sizeof(float)); }
 
 /* Taking out the mean key and value, and trading size between q and k, change no result. All three save bits. */
 static void pack_head(const Attention *a, const Head *h) {

@@ -25,9 +25,11 @@ static void advance(Counter *counter, unsigned by) {
     if (counter->sleepers) syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
+INLINE int is_behind(unsigned value, unsigned least) { return (int)(value - least) < 0; }
+
 static void await(Counter *counter, unsigned least) {
     const uint64_t started = __rdtsc();
-    for (unsigned value; (int)((value = counter->value) - least) < 0;) {
+    for (unsigned value; is_behind(value = counter->value, least);) {
         if (__rdtsc() - started < SPIN_CYCLES) {
             _mm_pause();
         } else {
@@ -52,7 +54,7 @@ typedef struct {
 
 static void start_phase(Team *team, int pieces) {
     Counter *done = &team->progress->done;
-    for (; team->ahead < team->ahead_end && (int)(done->value - team->phase_end) < 0; team->ahead += 256)
+    for (; team->ahead < team->ahead_end && is_behind(done->value, team->phase_end); team->ahead += 256)
         UNROLL for (int i = 0; i < 256; i += 64) __builtin_prefetch(team->ahead + i, 0, 2);
     await(done, team->phase_end);
     team->phase_start = team->phase_end;

@@ -46,7 +46,7 @@ class Decoder:
         self._turns = torch.complex(angles.cos(), angles.sin()).to(placement.device)
         self.final_norm = LayerNorm(weights[_TEXT + "norm.weight"], None, text.rms_norm_eps, placement)
         self._layers: list[Layer] = []
-        self._opening: list[Tensor] = []  # in int8, each layer's exact keys and values for the first tokens
+        self._opening: Tensor | None = None  # in int8, each layer's exact keys and values for the first tokens
         self._compiled = sample = None
         if placement.int8:
             sample = self._round_layers(weights, text, placement, prompts)
@@ -62,12 +62,13 @@ class Decoder:
     def _round_layers(self, weights: Mapping[str, Tensor], text: Any, placement: Placement, prompts: Prompts) -> Tensor:
         """Each layer is fitted to what it meets in a short chat in float32. Returns what the output layer meets."""
         x, plain = self.embed(torch.tensor(prompts.sample_chat())), replace(placement, int8=False)
-        opening = prompts.opening_length
+        opening, exact = prompts.opening_length, []
         for prefix in map(_LAYER.format, range(self.layer_count)):
             met, cached = Layer(weights, prefix, text, plain, {}).rehearse(x, self._turns[: len(x)])
             samples = {name: rows[opening:] for name, rows in met.items()}
             self._layers.append(Layer(weights, prefix, text, placement, samples))
-            self._opening.append(cached[:, :opening].clone())
+            exact.append(cached[:, :opening])
+        self._opening = torch.stack(exact)
         return self.final_norm(x[opening:])
 
     def embed(self, ids: Tensor) -> Tensor:
@@ -94,15 +95,17 @@ class Decoder:
         self, x: Tensor, positions: Tensor, attend: Attend, probes: Tensor | None = None
     ) -> tuple[Tensor, Probed | None]:
         """As `run`, for an image. Every later token attends to its first few, whose huge values round worst of all."""
+        if (opening := self._opening) is None:
+            return self.run(x, positions, attend, probes)
         if self._compiled and isinstance(attend, PrefixAttention) and len(x) <= _LONGEST_COMPILED_PREFIX:
-            return self._run_compiled(x, attend.compiled, probes, ctypes.c_long(), torch.stack(self._opening))
+            return self._run_compiled(x, attend.compiled, probes, ctypes.c_long(), opening)
 
         def exactly(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self._opening[layer]
+            keys, values = opening[layer]
             k[: len(keys)], v[: len(keys)] = keys, values
             return attend(layer, q, k, v)
 
-        return self.run(x, positions, exactly if self._opening else attend, probes)
+        return self.run(x, positions, exactly, probes)
 
     def _run_compiled(
         self,

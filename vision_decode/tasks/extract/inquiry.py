@@ -17,6 +17,7 @@ from vision_decode.constraints.belief import Believed
 from vision_decode.constraints.choice import ChoiceConstraint
 from vision_decode.constraints.grammar import GrammarConstraint
 from vision_decode.constraints.numbers import EndingNumbers
+from vision_decode.constraints.text import TextConstraint
 from vision_decode.engine import sampling
 from vision_decode.engine.sequence import Spec
 from vision_decode.errors import InvalidRequest
@@ -114,16 +115,12 @@ class Inquiry:
         return Leaf(options[choice.option], choice.belief)
 
     def say(self, question: str, subject: Subject) -> Steps[Answer]:
-        reply = free_text(self.context.writer.vocabulary, lambda _: None)
-        believed = Believed(reply)
-        yield from self.decode(question, believed, subject, self.task.sampling.max_tokens)
+        reply, believed = yield from self._reply_to(question, subject)
         return Answer(reply.text.strip(), believed.belief, reply.finish == "stop")
 
     def pick_out(self, wanted: re.Pattern[str], question: str, subject: Subject) -> Steps[Answer | None]:
         """The one thing in a longer answer that matches, with the belief in its own tokens."""
-        reply = free_text(self.context.writer.vocabulary, lambda _: None)
-        believed = Believed(reply)
-        yield from self.decode(question, believed, subject, self.task.sampling.max_tokens)
+        reply, believed = yield from self._reply_to(question, subject)
         text = self.lexicon.decode(reply.ids).decode(errors="surrogateescape")
         whole_words = text if reply.finish == "stop" else text[: max(text.rfind(" "), text.rfind("\n"), 0)]
         found = list(wanted.finditer(whole_words))
@@ -170,6 +167,12 @@ class Inquiry:
     def prompted(self, question: str, subject: Subject) -> str:
         """The caller's prompt speaks of the whole image, and would mislead the model about one thing in it."""
         return "\n".join(filter(None, [own_prompt(self.task) * (subject.box is None), question]))
+
+    def _reply_to(self, question: str, subject: Subject) -> Steps[tuple[TextConstraint, Believed]]:
+        reply = free_text(self.context.writer.vocabulary, lambda _: None)
+        believed = Believed(reply)
+        yield from self.decode(question, believed, subject, self.task.sampling.max_tokens)
+        return reply, believed
 
     def _next_seed(self) -> int:
         """With one seed, every field would make the same draws."""
