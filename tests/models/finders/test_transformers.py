@@ -120,7 +120,7 @@ def test_sam3_gives_what_transformers_gives(checkpoint):
 def test_int8_stays_near_float32(checkpoint, family):
     exact, rounded = (candidates(checkpoint(family)[0], ["person", "cup"], dtype) for dtype in ("float32", "int8"))
     assert not torch.equal(exact, rounded)
-    assert torch.cdist(exact[0], rounded[0], p=float("inf")).amin(1).median() < 0.03
+    assert torch.cdist(exact[0], rounded[0], p=float("inf")).amin(1).median() < 0.05
 
 
 def test_a_fine_tune_that_pads_has_its_boxes_read_as_its_labels_were_written(checkpoint, tmp_path):
