@@ -40,6 +40,7 @@ from vision_decode.device.precision import choose_placement
 from vision_decode.evaluation.boxes import Answers, average_precision, matches
 from vision_decode.geometry.boxes import areas
 from vision_decode.models.finders import lesson as lessons
+from vision_decode.models.finders.owlvit.model import Sight
 from vision_decode.models.finders.owlvit.network import Sighting
 from vision_decode.models.registry import ModelOptions, load_roles
 from vision_decode.models.roles import Roles
@@ -81,7 +82,8 @@ class Remembered(Roles):
         if not file.exists():
             found = self._vlm.detect(picture, self._names, 100, 0.01, tiles=1).objects
             with torch.inference_mode():
-                sighting, cells = [stage() for stage in self._look(picture)][-1]
+                sight = [stage() for stage in self._look(picture)][-1]
+                sighting, cells = sight.sighting, sight.cells
             named = [(self._names.index(box.label), box.score, *box.corners) for box in found]
             seen = {**vars(sighting), "cells": cells.half(), "named": torch.tensor(named).view(-1, 6)}
             save_file({name: value.contiguous() for name, value in seen.items()}, file)
@@ -89,7 +91,7 @@ class Remembered(Roles):
 
     def look(self, picture):
         seen = self.seen(picture)
-        return [lambda: (Sighting(seen["boxes"], seen["keys"], seen["offsets"]), seen["cells"])]
+        return [lambda: Sight(Sighting(seen["boxes"], seen["keys"], seen["offsets"], torch.zeros(0)), seen["cells"])]
 
     def find(self, picture, phrases):
         named = self.seen(picture)["named"]
@@ -296,7 +298,7 @@ def background(arguments):
         picture = images.decode(images.read_source(photo.path)).rgb
         sight = [stage() for stage in own.look(picture)][-1]
         seen.append((sight, [box for boxes in photo.boxes.values() for box in boxes[:2]], picture))
-        parts.append([part[sight[0].offsets.topk(200).indices] for part in finder.parts_of(sight, [])[1]])
+        parts.append([part[sight.sighting.offsets.topk(200).indices] for part in finder.parts_of(sight, [])[1]])
     stored = {finder.networks: torch.zeros(1)}
     for name, rows in zip(lessons.PARTS, map(torch.cat, zip(*parts, strict=True)), strict=True):
         variances, directions = torch.linalg.eigh(rows.T.cov())

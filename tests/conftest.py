@@ -41,6 +41,14 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def head_of_format_3(tiny_model, tmp_path_factory):
+    """With it the tiny model spells its boxes as tokens."""
+    from tests.fakes.tiny_smolvlm import write_head_of_format_3
+
+    return write_head_of_format_3(tiny_model, tmp_path_factory.mktemp("format-3") / "head.safetensors")
+
+
+@pytest.fixture(scope="session")
 def real_engine():
     """The default model, loaded once for all tests marked `real_model`."""
     from vision_decode import Engine

@@ -102,8 +102,8 @@ def test_rows_that_share_an_image_read_the_same_cells_of_the_cache_itself(cuda, 
             assert prefixes == [list(range(37))] * len(prefixes)
 
 
-def test_rows_that_skip_the_decoder_ride_beside_a_replay(cuda, monkeypatch, tiny_model):
-    with Engine(tiny_model, "cpu", "float32") as engine:
+def test_rows_that_skip_the_decoder_ride_beside_a_replay(cuda, monkeypatch, tiny_model, head_of_format_3):
+    with Engine(tiny_model, "cpu", "float32", head=head_of_format_3) as engine:
         expected = answers(engine)
     mixed_steps = []
 
@@ -113,7 +113,7 @@ def test_rows_that_skip_the_decoder_ride_beside_a_replay(cuda, monkeypatch, tiny
             return super().forward(batch)
 
     monkeypatch.setattr(smolvlm, "SmolVLM", Replayed)
-    with cuda.engine(lambda: tiny_model) as engine:
+    with cuda.engine(lambda: tiny_model, head=head_of_format_3) as engine:
         assert_same(answers(engine), expected)
     assert any(mixed_steps)
     assert cuda.faults == []
@@ -127,8 +127,8 @@ def test_smolvlms_towers_and_region_head_run_no_python_once_recorded(cuda, monke
         expected = boxes(engine)
     with cuda.engine(lambda: tiny_model) as engine:
         monkeypatch.setattr(TowerBlock, "update", None)
-        monkeypatch.setattr(engine._roles.finder.owlvit, "look", None)
-        monkeypatch.setattr(engine._roles.finder, "_head", None)
+        monkeypatch.setattr(engine._roles.finder.owlvit.look, "_blocks", None)
+        monkeypatch.setattr(engine._roles.finder, "_scorer", None)
         assert_same(boxes(engine), expected)
     assert cuda.faults == []
 
@@ -152,7 +152,7 @@ def test_waiting_images_pass_the_towers_together_and_each_gets_its_own_result(cu
         monkeypatch.setattr(recording, "torch", SimpleNamespace(stack=counted))
         assert_same(answers_at_once(engine), expected)
     assert max(sizes) > 1
-    assert family == "moondream" or sum(sizes) == 10 + 5  # only a search needs the finder's towers
+    assert family == "moondream" or sum(sizes) == 10  # a search needs only the finder's towers, and a query the others
     assert cuda.faults == []
 
 

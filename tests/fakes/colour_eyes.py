@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from vision_decode.models.finders.lesson import LessonFinder
+from vision_decode.models.finders.owlvit.model import Sight
 from vision_decode.models.finders.owlvit.network import Sighting
 
 RED, ORANGE, GREEN, BLUE = (230, 30, 30), (240, 130, 20), (30, 200, 60), (40, 60, 230)
@@ -38,7 +39,7 @@ def _look(picture):
     keys = F.avg_pool2d(cells[0].T.reshape(-1, _GRID, _GRID), _GRID // 4, _GRID // 8).flatten(1, 2).T
     keys = keys.reshape(7, 7, -1).transpose(0, 1).flatten(0, 1)
     offsets = -6 - 30 * (1 - keys.norm(dim=1) / cells[0, 0].norm())  # a box of mixed colours is less like an object
-    return [lambda: (Sighting(boxes, keys, offsets), cells)]
+    return [lambda: Sight(Sighting(boxes, keys, offsets, keys), cells)]
 
 
 def with_eyes(roles, networks="colour"):

@@ -42,8 +42,7 @@ def write_full_size_smolvlm(folder):
         pad_token_id=0,
         tie_word_embeddings=False,
     )
-    smolvlm = Idefics3ForConditionalGeneration(config).bfloat16()
-    smolvlm.save_pretrained(folder)
+    Idefics3ForConditionalGeneration(config).bfloat16().save_pretrained(folder)
 
     dinov2 = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14))
     dinov2.save_pretrained(folder / DINOV2)
@@ -57,7 +56,6 @@ def write_full_size_smolvlm(folder):
     write_tiny_sam2(folder / SAM2)
 
     identities = {
-        "base_model": fingerprint(smolvlm.model.connector.modality_projection.proj.weight.detach()),
         "dinov2_model": fingerprint(dinov2.embeddings.patch_embeddings.projection.weight.detach()),
         "owlvit_model": fingerprint(owlvit.class_head.dense0.weight.detach()),
     }

@@ -2,7 +2,10 @@
 
 import json
 
+import numpy as np
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import (
     Dinov2Config,
@@ -14,6 +17,7 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
+from tests.fakes.hash_model import picture
 from tests.fakes.tiny_sam2 import write_tiny_sam2
 from tests.fakes.tokenizer import small_tokenizer
 from vision_decode.device.precision import Placement
@@ -21,10 +25,13 @@ from vision_decode.models.answerers.smolvlm.backbone import Backbone
 from vision_decode.models.dinov2 import SUBFOLDER, Dinov2
 from vision_decode.models.finders.owlvit import network as owlvit
 from vision_decode.models.finders.region_head.file import FILE_NAME, TrainedHead, save_head
-from vision_decode.models.finders.region_head.fusion import Fusion
+from vision_decode.models.finders.region_head.format_3 import network as format_3
+from vision_decode.models.finders.region_head.format_3.fusion import FusedHead
 from vision_decode.models.finders.region_head.network import HeadShape, RegionHead
+from vision_decode.models.finders.region_head.pooling import pooled
 from vision_decode.models.segmenters.sam2 import model as sam2
 
+FLOAT32 = Placement(torch.device("cpu"), torch.float32)
 TEMPLATE = (
     "<|im_start|>User:{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
     "<end_of_utterance>{{ '\\n' }}Assistant:"
@@ -58,20 +65,30 @@ def write_tiny_smolvlm(folder):
     dinov2_config = Dinov2Config(**shared, num_attention_heads=2, image_size=60, patch_size=6, layerscale_value=0.3)
     Dinov2Model(dinov2_config).save_pretrained(folder / SUBFOLDER)
 
-    sizes = {"attention_maps": 24, "grid": 8, "token_grid": 4, "width": 16, "contour_width": 32}
-    head = RegionHead(HeadShape(("cat", "dog"), 32, 32, **sizes))
-    for layer in (head.fine_box, head.coarse_box):  # so that boxes and scores depend on the image
-        torch.nn.init.normal_(layer.weight, std=0.15)
-        torch.nn.init.normal_(layer.weight[6], std=0.5)
-        layer.bias.data = torch.tensor([-0.3] * 4 + [0.0, 0.0, -3.0])
-    placement = Placement(torch.device("cpu"), torch.float32)
-    backbone = Backbone(folder, placement)
-    dinov2 = Dinov2(folder, backbone.tower.seen_grid, backbone.tower.grid, placement)
     write_tiny_owlvit(folder / owlvit.SUBFOLDER, {**shared, "num_attention_heads": 2})
-    fusion, owlvit_model = Fusion(2, 32), owlvit.OwlVit(folder, placement).identity
-    save_head(TrainedHead(head, backbone.identity, 0.3, dinov2.identity, fusion, owlvit_model), folder / FILE_NAME)
+    network, head = owlvit.OwlVit(folder, FLOAT32), RegionHead(HeadShape(("cat", "dog"), 32, 32, 32))
+    head.queries.copy_(network.queries([network.tokens(name) for name in head.shape.names]))
+    dinov2, tile = Dinov2(folder, 8, 8, FLOAT32), torch.from_numpy(np.array(picture(0, (96, 96))))
+    head.read_states.standardise((seen := network.look(tile)).states)
+    head.read_cells.standardise(pooled(seen.boxes, dinov2(tile)[-1]))
+    for weight in (head.name_vectors, head.box.weight, head.first.out.weight, head.second.out.weight):
+        torch.nn.init.normal_(weight, std=0.02)  # so that every part has a say
+    save_head(TrainedHead(head, 0.3, dinov2.identity, network.identity), folder / FILE_NAME)
     write_tiny_sam2(folder / sam2.SUBFOLDER)
     return folder
+
+
+def write_head_of_format_3(folder, file):
+    """For the tiny model in `folder`."""
+    torch.manual_seed(0)
+    sizes = {"attention_maps": 24, "grid": 8, "token_grid": 4, "width": 16, "contour_width": 32}
+    head = FusedHead(format_3.HeadShape(("bolt", "cat"), 32, 32, **sizes), 32, Backbone(folder, FLOAT32).identity)
+    for layer in (head.fine_box, head.coarse_box):
+        layer.bias.data = torch.tensor([-0.3] * 4 + [0.0, 0.0, -3.0])
+    head.corrections.normal_(std=0.05)
+    metadata = safe_open(folder / FILE_NAME, "pt").metadata() | {"version": "3", "base_model": head.base_model}
+    save_file(head.state_dict(), file, metadata | {"shape": json.dumps(vars(head.shape))})
+    return file
 
 
 def write_tiny_owlvit(folder, sizes):

@@ -1,6 +1,7 @@
 import json
 import random
 
+import pytest
 from PIL import Image, ImageDraw
 from safetensors import safe_open
 from safetensors.torch import load_file
@@ -60,16 +61,23 @@ def test_a_head_is_tuned_on_a_new_class_from_a_yolo_folder_and_eval_draws_the_re
         assert main(["eval", str(folders[1]), "--json", "--draw", str(tmp_path / "drawn"), *flags, *model]) == 0
         scores.append(json.loads(capsys.readouterr().out)["model"]["ap50"])
     assert scores[1] > scores[0] + 15
+    untouched = []
+    for flags in ([], ["--head", str(head)]):
+        assert (
+            main(["detect", str(folders[1] / "images/0.png"), "--object", "cat", "--threshold", "0", *flags, *model])
+            == 0
+        )
+        untouched.append(capsys.readouterr().out)
+    assert untouched[0] == untouched[1]
     assert Image.open(tmp_path / "drawn" / "precision-recall.png").width > 500
     assert (tmp_path / "drawn" / "worst-1.png").exists()
 
 
-def test_a_head_from_another_run_is_kept_unless_the_user_says_to_replace_it(tiny_model, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("vision_decode.training.fusing._QUERY_STEPS", 1)
+def test_a_head_from_another_run_is_kept_unless_the_user_says_to_replace_it(tiny_model, tmp_path, capsys):
     head, folder = tmp_path / "head", write_squares(tmp_path / "photos", 8, 0)
     train = ["train", str(folder), "--model", str(tiny_model), "--out", str(head), "--epochs", "1", "--views", "1"]
     assert main([*train, "--limit", "4"]) == 0
-    assert len(list(tmp_path.glob("head.cache/*/" + "?" * 24 + "-" + "?" * 12 + ".safetensors"))) == 4
+    assert len(list(tmp_path.glob("head.cache/*/" + "?" * 24 + "-0.safetensors"))) == 4
     printed, first = capsys.readouterr().out, head.read_bytes()
     cats = (folder / "annotations.json").read_text().count('"category_id": "cat"')
     assert printed.startswith(f"Read {folder / 'annotations.json'} (COCO): 8 photos\n8 boxes")
@@ -79,6 +87,15 @@ def test_a_head_from_another_run_is_kept_unless_the_user_says_to_replace_it(tiny
     assert head.read_bytes() == first
     assert main([*train, "--replace"]) == 0
     assert head.read_bytes() != first
+
+
+def test_training_from_a_head_of_format_3_keeps_its_names(tiny_model, head_of_format_3, tmp_path, capsys):
+    train = ["train", str(write_squares(tmp_path / "photos", 4, 0)), "--model", str(tiny_model), "--epochs", "1"]
+    assert main([*train, "--head", str(head_of_format_3), "--out", str(tmp_path / "head")]) == 0
+    assert "of format 3" in capsys.readouterr().err
+    new, old = (load_head(file).head for file in (tmp_path / "head", head_of_format_3))
+    assert new.shape.names == ("cat", "dog", "bolt")
+    assert new.own.corrections[2].tolist() == pytest.approx(old.corrections[0].tolist(), abs=1e-3)
 
 
 def as_yolo(folder, names):
@@ -92,8 +109,8 @@ def as_yolo(folder, names):
     return folder
 
 
-def test_the_packaged_head_is_format_3_and_small():
-    assert safe_open(PACKAGED, "pt").metadata()["version"] == "3"
+def test_the_packaged_head_is_format_4_and_small():
+    assert safe_open(PACKAGED, "pt").metadata()["version"] == "4"
     assert PACKAGED.stat().st_size < 15e6
     assert "zebra" in load_head(PACKAGED).head.shape.names
 
@@ -101,4 +118,4 @@ def test_the_packaged_head_is_format_3_and_small():
 def test_a_head_of_another_model_is_refused(tiny_model, tmp_path, capsys):
     folder = write_squares(tmp_path, 1, 0)
     assert main(["eval", str(folder), "--model", str(tiny_model), "--head", str(PACKAGED)]) == 2
-    assert "trained on other weights" in capsys.readouterr().err
+    assert "trained on other DINOv2 weights" in capsys.readouterr().err

@@ -59,7 +59,8 @@ def _run(arguments: argparse.Namespace) -> int:
         for part in arguments.only or applicable:
             parts[part]()
         if arguments.trace:
-            requests = bubble.requests_for("detect", max(arguments.streams), images.read_source(fresh_image()))
+            work = "detect" if subject.spells_boxes else "json"
+            requests = bubble.requests_for(work, max(arguments.streams), images.read_source(fresh_image()))
             bubble.write_trace(subject, requests, arguments.trace)
     if arguments.json:
         print(json.dumps({**info, "machine": machine, "rounds": rounds, "figures": report.rows}))

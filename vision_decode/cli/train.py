@@ -36,7 +36,7 @@ def register(commands: options.Commands) -> None:
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--head", type=Path, metavar="FILE", help="start from this head (default: the model's own)")
     start.add_argument("--from-scratch", action="store_true", help="start from nothing; needs thousands of boxes")
-    parser.add_argument("--epochs", type=options.count, metavar="N", help="default 8, and more for few photos")
+    parser.add_argument("--epochs", type=options.count, metavar="N", help="default 4, and more for few photos")
     parser.add_argument("--views", type=options.count, default=3, metavar="N", help="crops of each photo (default 3)")
     parser.add_argument("--limit", type=options.count, metavar="N", help="use N photos, chosen to cover the classes")
     parser.add_argument("--cache", type=Path, metavar="DIR", help="for features, 7 MB a photo (default: FILE.cache)")

@@ -1,5 +1,6 @@
 """Work of a fixed shape, recorded once so that a GPU is given it in a single launch."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -35,6 +36,8 @@ def recorded(device: Accelerator, work: Callable[..., T], *example: object) -> C
 def _mapped(function: Callable[..., Tensor], first: Any, *others: Any) -> Any:
     if isinstance(first, Tensor):
         return function(first, *others)
+    if first is None:
+        return None
     listed = isinstance(first, list | tuple)
     values = [each if listed else vars(each).values() for each in (first, *others)]
     parts = [_mapped(function, *alike) for alike in zip(*values, strict=True)]
@@ -49,6 +52,7 @@ class Batched(Generic[T]):
         self._replays, self._device = {size: recorder(tower, tiles[:size]) for size in BATCHES}, device
         # In order of arrival. An image that is given up leaves by itself.
         self._waiting: WeakKeyDictionary[Callable[[], T], tuple[Tensor, list[T]]] = WeakKeyDictionary()
+        self._lock = threading.Lock()  # a pass is planned on any thread
 
     def expect(self, tile: Tensor) -> Callable[[], T]:
         """`tile` is uint8 [y, x, rgb], on the host. A stage calls the result, once."""
@@ -59,11 +63,13 @@ class Batched(Generic[T]):
                 self._run(results)
             return results.pop()
 
-        self._waiting[result] = tile, results
+        with self._lock:
+            self._waiting[result] = tile, results
         return result
 
     def _run(self, wanted: list[T]) -> None:
-        waiting = sorted(self._waiting.items(), key=lambda item: item[1][1] is not wanted)
+        with self._lock:
+            waiting = sorted(self._waiting.items(), key=lambda item: item[1][1] is not wanted)
         batch = waiting[: next(size for size in BATCHES if size <= len(waiting))]
         tiles = torch.stack([to_device(tile, self._device) for _, (tile, _) in batch])
         for (key, (_, results)), result in zip(batch, self._replays[len(batch)](tiles), strict=True):

@@ -81,8 +81,6 @@ class Runner:
         encoding = self._model.encode(subject.pixels, PrefixAttention(self._store, cells, causal=info.prefix_causal))
         prefix.state = encoding.state
         prefix.encoding, prefix.regions = Pass(*encoding.stages), Pass(*encoding.region_stages)
-        if any(spec.constraint.kind_at(0) != Kind.TEXT for spec in subject.specs):
-            encoding.expect_regions()
 
     def forward(self, step: Step, previous: Step | None) -> None:
         """`previous` is the uncommitted step, whose samples the device holds."""

@@ -1,8 +1,4 @@
-"""DINOv2-small, frozen, which shows the region head where objects end.
-
-SmolVLM's own tower knows what is in a photo better than where its edges are. This one runs only
-for `detect` and `point`, once an image, on the same grid of cells.
-"""
+"""DINOv2-small, frozen, which shows the region head and lessons what is in a box, and where objects end."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -53,7 +49,7 @@ class Dinov2:
                 for index in range(config.num_hidden_layers)
             ]
             self._norm = stored_norm(weights, "layernorm", config, placement)
-        self.identity = fingerprint(kernel)
+        self.identity, self.width = fingerprint(kernel), len(kernel)
         self.side, self._grid = seen_grid * config.patch_size, grid
 
     def __call__(self, pixels: Tensor) -> Tensor:

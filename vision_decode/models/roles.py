@@ -99,7 +99,6 @@ class Prefill:
     stages: Sequence[Stage]
     state: object = None
     region_stages: Sequence[Stage] = ()  # follow the others, once a box or a point is asked of the image
-    expect_regions: Callable[[], object] = lambda: None  # called if it is clear at once that one will be
 
 
 @dataclass(slots=True)  # not frozen, which would triple the cost of making one for each row of each step

@@ -27,12 +27,21 @@ def regridded(cells: Tensor, grid: int, mode: str = "bilinear") -> Tensor:
 
 def resized_tile(pixels: Tensor, side: int) -> Tensor:
     """A square uint8 tile [y, x, rgb] at another size, as floats. Rounding them would move OWL-ViT's scores."""
+    if len(pixels) == side:
+        return pixels
     if not pixels.is_cpu:
         return F.interpolate(pixels.permute(2, 0, 1)[None].float(), side, mode="bicubic")[0].permute(1, 2, 0)
     x, (rows, weights) = pixels.float(), _bicubic_taps(len(pixels), side)
     for _ in range(2):  # the same as sums of whole rows, in an eighth of the time
         x = F.embedding_bag(rows, x.reshape(len(pixels), -1), per_sample_weights=weights, mode="sum").T
     return x.reshape(3, side, side).permute(1, 2, 0)
+
+
+def shrunk_tile(pixels: Tensor, side: int) -> Tensor:
+    """As `resized_tile`, from a larger tile. On a CPU it stays uint8, for which torch has a fast path."""
+    planes = pixels.permute(2, 0, 1)[None]
+    smaller = F.interpolate(planes if pixels.is_cpu else planes.float(), side, mode="bicubic", antialias=True)
+    return smaller[0].permute(1, 2, 0)
 
 
 @cache

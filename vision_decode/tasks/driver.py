@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import replace
@@ -17,6 +16,7 @@ from vision_decode.engine.turns import Share
 from vision_decode.errors import InvalidRequest, VisionDecodeError
 from vision_decode.images.allowance import LARGE_PIXELS, Allowance
 from vision_decode.models.roles import Answerer, Roles, Segmenter
+from vision_decode.recent import Recent
 from vision_decode.requests import Chat, Extract, Learn, Locate, Request, Segmentation, Task, name_of
 from vision_decode.results import Event, Result
 from vision_decode.schemas.checking import check_output
@@ -38,8 +38,7 @@ class Driver:
         self._planners = ThreadPoolExecutor(4, "vision-decode-plan")
         # Cutting a large image takes long and may wait for memory, which must hold up no other request.
         self._large_planners = ThreadPoolExecutor(2, "vision-decode-plan-large")
-        self._recent: OrderedDict[bytes, Opened] = OrderedDict()
-        self._recent_lock = threading.Lock()
+        self._recent = Recent[bytes, Opened](_RECENT_IMAGES)
 
     @property
     def awaiting_model(self) -> int:
@@ -73,14 +72,8 @@ class Driver:
     def _open(self, source: images.Source) -> Original:
         answerer, finder = self._roles.answerer, self._roles.finder.info
         original = Original(source, self._allowance, (answerer.info if answerer else finder).image_side)
-        with self._recent_lock:
-            known = self._recent.get(original.key)
-        opened = original.open(answerer, known, for_a_pass=not finder.spells)
-        with self._recent_lock:
-            self._recent[original.key] = opened
-            self._recent.move_to_end(original.key)
-            if len(self._recent) > _RECENT_IMAGES:
-                self._recent.popitem(last=False)
+        known = self._recent.get(original.key)
+        self._recent.keep(original.key, original.open(answerer, known, for_a_pass=not finder.spells))
         return original
 
 

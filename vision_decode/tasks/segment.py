@@ -12,6 +12,7 @@ from vision_decode.geometry.boxes import WHOLE, Rectangle
 from vision_decode.geometry.limits import Limits
 from vision_decode.geometry.masks import Floats, Rle
 from vision_decode.geometry.outlines import without_specks
+from vision_decode.models.roles import OWN_FINDER
 from vision_decode.requests import Segmentation, Tiles
 from vision_decode.results import Box, Detections, Point, Segment, Segments
 from vision_decode.tasks.rounds import Context, Steps
@@ -95,7 +96,7 @@ def points_on(boxes: Sequence[Box], limits: Limits, tiles: Tiles, context: Conte
     tiles = 1 if tiles == "auto" else tiles  # a rough mask is enough to place a point
     if not context.finder.info.points_from_masks:
         return [point(index) for index in range(len(boxes))]
-    if boxes and context.live and not context.finder.info.spells:  # a mask would take longer than such a finder
+    if boxes and context.live and context.finder.info.name != OWN_FINDER:  # a mask would take longer than the finder
         from vision_decode.geometry.patches import place_by_colour  # OpenCV is slow to import
 
         pixels = np.asarray(context.pictures([WHOLE], _COLOUR_SIDE * tiles)[0])

@@ -1,5 +1,7 @@
-"""What the region head is trained to do, on one view of one photo."""
+"""What the region head is trained to do, on a batch of views."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,112 +9,101 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.geometry.boxes import areas, iou, pairwise_iou, shared_area
-from vision_decode.models.finders.region_head.network import Proposals, RegionHead, SceneFeatures
+from vision_decode.models.finders.region_head.network import Nominees, Phrases, RegionHead, Scene
 from vision_decode.training.features import TrainingView
 
-_CELLS_PER_OBJECT = 6
-# How often a trained name is scored as if it were new, which is what teaches the head other phrases.
+_NOMINEES = 48  # they hold nearly every object that any box of OWL-ViT fits
+_PRESENT_PHRASES, _ABSENT_PHRASES = 6, 3  # at most, of a view
+_WITHOUT_DINOV2 = 0.15  # of the views, as in a closer look or under the fast model
+# How often a trained name is scored as if it were new, which is what teaches the judge other phrases.
 _NAME_DROPOUT = 0.3
-_CANDIDATES_PER_OBJECT = 8
-_NEAR_IOU = 0.3
-# A name that a photo's labels could not have used may be right all the same: a chair may be an armchair.
-_UNLISTED_NAME_DISCOUNT = 2.5
+# How often that name is then its own rival, as `dog` is for a breed that no table lists.
+_BROADER_RIVAL = 0.3
 
 
 @dataclass(frozen=True)
 class TrainingExample:
     view: TrainingView
-    names: Tensor  # [phrases] index among the head's names, or -1
+    phrases: Phrases  # the classes in sight, and then the absent ones
     weights: Tensor  # [phrases] rare names count for more
-    rivals: Tensor  # [names] true for those that this photo's labels could have used
 
 
-def losses(head: RegionHead, proposals: Proposals, example: TrainingExample) -> dict[str, Tensor]:
-    view = example.view
-    labelled = [(index, box) for index, name in enumerate(view.names) for box in view.boxes.get(name, [])]
-    owners = torch.tensor([index for index, _ in labelled], dtype=torch.long)
-    truth = torch.tensor([box for _, box in labelled]).view(-1, 4).clamp(0, 1)
-    weights = example.weights[owners]
-    # Between a count for the photo and one for the batch, so that crowded photos neither rule nor vanish.
-    scale = 1 / (8 * max(_CELLS_PER_OBJECT * float(weights.sum()), 4.0)) ** 0.5 / 2
-    scene = head.select(proposals, view.image.tokens)
-    parts = _proposal_losses(head, proposals, truth, weights) | _candidate_losses(head, scene, example, truth, owners)
-    return {name: scale * value for name, value in parts.items()}
+def losses(head: RegionHead, examples: Sequence[TrainingExample]) -> dict[str, Tensor]:
+    parts, nominated, truths, weights = [], [], list[Tensor](), []
+    for example in examples:
+        view, boxes = example.view, [torch.tensor(corners) for corners in example.view.boxes.values()]
+        scene = head.scene(view.sighting, view.pooled if torch.rand(()) > _WITHOUT_DINOV2 else None)
+        logits = F.pad(scene.logits, (0, 1), value=-30.0).T[example.phrases.names]
+        parts.append(_scene_losses(scene, logits, boxes, example))
+        # The absent names that tempt the head teach it most.
+        temptation = logits.detach()[len(boxes) :].amax(1) + 0.7 * torch.randn(len(logits) - len(boxes))
+        absent = len(boxes) + temptation.argsort(descending=True)[:_ABSENT_PHRASES]
+        rows = torch.cat([torch.randperm(len(boxes))[:_PRESENT_PHRASES], absent])
+        nominated.append(_nominees(head, scene, Phrases(*(each[rows] for each in vars(example.phrases).values()))))
+        truths += [boxes[row] if row < len(boxes) else torch.zeros(0, 4) for row in rows]
+        weights.append(example.weights[rows])
+    nominees = Nominees(*map(torch.cat, zip(*(vars(each).values() for each in nominated), strict=True)))
+    truth = F.pad(torch.nn.utils.rnn.pad_sequence(truths, batch_first=True), (0, 0, 0, 1))
+    totals = {name: torch.stack([part[name] for part in parts]).sum() for name in parts[0]}
+    totals |= _judge_losses(*head.judge(nominees), truth=truth, weights=torch.cat(weights)[:, None])
+    return {name: value / (8 * len(examples)) for name, value in totals.items()}
 
 
-def _proposal_losses(head: RegionHead, proposals: Proposals, truth: Tensor, weights: Tensor) -> dict[str, Tensor]:
-    ious = pairwise_iou(truth, proposals.boxes.detach().clamp(0, 1))  # [objects, cells]
-    centrality, likelihood = _centrality(head.anchors, truth), proposals.objectness.detach().sigmoid()
-    cells, objects = _assign(centrality * (ious + 0.02) ** 2 * likelihood**0.25, ious, _CELLS_PER_OBJECT)
-    # Cells that may come to rank high need good boxes too, so more of them learn the box than the score.
-    near_cells, near_objects = _assign(centrality * likelihood**0.5, ious, 3 * _CELLS_PER_OBJECT)
-    wanted = torch.zeros_like(proposals.objectness).index_put_((cells,), ious[objects, cells])
+def _nominees(head: RegionHead, scene: Scene, phrases: Phrases) -> Nominees:
+    dropped = torch.rand(len(phrases.names)) < _NAME_DROPOUT
+    as_asked = dataclasses.replace(phrases, names=phrases.names.masked_fill(dropped, -1))
+    nominees = head.nominate(scene, as_asked, _NOMINEES)
+    broader = dropped & (phrases.names >= 0) & (torch.rand(len(dropped)) < _BROADER_RIVAL)
+    own = F.pad(scene.logits.detach(), (0, 1))[nominees.cells, phrases.names[:, None]]
+    rival = torch.stack([own, nominees.owlvit_logits + 0.3], dim=-1) + 0.8 * torch.randn(len(own), 1, 2)
+    rivalry = nominees.rivalry.maximum(rival).where(broader[:, None, None], nominees.rivalry)
+    return dataclasses.replace(nominees, rivalry=rivalry)
+
+
+def _scene_losses(scene: Scene, logits: Tensor, boxes: list[Tensor], example: TrainingExample) -> dict[str, Tensor]:
+    """`logits` are [phrases, cells]. An object counts the same however many cells it draws."""
+    truth = torch.cat([*boxes, torch.zeros(1, 4)])  # the last overlaps nothing
+    owners = torch.tensor([row for row, own in enumerate(boxes) for _ in own] + [0])
+    ious = pairwise_iou(truth, scene.boxes.detach().clamp(0, 1))  # [objects, cells]
+    overlap, objects = ious.max(0)
+    cells = (overlap.maximum(iou(truth[objects], example.view.sighting.boxes)) > 0.25).nonzero()[:, 0]
+    overlap, objects, rows = overlap[cells], objects[cells], owners[objects[cells]]
+    share = (logits.detach()[rows, cells] / 2 + 4 * overlap).exp()
+    share = share / torch.zeros(len(truth)).index_add_(0, objects, share)[objects]
+    claim = share * is_right(overlap) * (example.weights * (example.phrases.names >= 0))[rows]
+    fit = torch.zeros_like(logits).scatter_reduce_(0, owners[:, None].expand_as(ious), ious, "amax")
+    doubted = logits.detach().sigmoid() * (fit < 0.4) * example.weights[:, None]
     return {
-        "box": 1.2 * (box_loss(proposals.boxes[cells], truth[objects]) * weights[objects]).sum(),
-        "near": 0.3 * box_loss(proposals.boxes[near_cells], truth[near_objects]).sum(),
-        "object": _quality_focal(proposals.objectness, wanted).sum(),
+        "box": 3 * (box_loss(scene.boxes[cells], truth[objects]) * share).sum(),
+        "fit": (_surprise(scene.fit[cells], overlap) * (share + 0.05)).sum(),
+        "found": (F.softplus(-logits[rows, cells]) * claim).sum() + 0.7 * (F.softplus(logits) * doubted).sum(),
+        "name": 0.3 * (F.cross_entropy(logits.T[cells], rows, reduction="none") * claim).sum(),
     }
 
 
-def _candidate_losses(
-    head: RegionHead, scene: SceneFeatures, example: TrainingExample, truth: Tensor, owners: Tensor
-) -> dict[str, Tensor]:
-    ious = pairwise_iou(truth, scene.boxes)  # [objects, candidates]
-    best, nearest = F.pad(ious, (0, 0, 0, 1)).max(0)
-    near = (best > _NEAR_IOU).nonzero()[:, 0]
-    overlap, objects = best[near], nearest[near]
-    # A large object draws many candidates, and counts no more for that.
-    share = (_CANDIDATES_PER_OBJECT / objects.bincount()[objects]).clamp(max=1)
-    weights = share * example.weights[owners[objects]]
-
-    names = example.names.masked_fill(torch.rand(len(example.names)) < _NAME_DROPOUT, -1)
-    fit = torch.zeros(len(names), len(best)).scatter_reduce_(0, owners[:, None].expand_as(ious), ious, "amax")
-    shares = torch.where(fit > _NEAR_IOU, torch.ones_like(best).index_put_((near,), share), 1.0)
-    phrase = _quality_focal(head.score(scene, example.view.phrases, names), fit * is_right(fit)) * shares
-
-    label = example.names[owners[objects]]
-    beliefs = (scene.name_logits[near] - _UNLISTED_NAME_DISCOUNT * ~example.rivals).log_softmax(-1)
-    smoothed = 0.92 * beliefs.gather(1, label.clamp(min=0)[:, None])[:, 0]
-    smoothed = smoothed + 0.08 * (beliefs * example.rivals).sum(1) / example.rivals.sum().clamp(min=1)
-    judged = F.binary_cross_entropy_with_logits(scene.refined.fit[near], overlap, reduction="none")
+def _judge_losses(boxes: Tensor, right: Tensor, best: Tensor, *, truth: Tensor, weights: Tensor) -> dict[str, Tensor]:
+    """`truth` is [phrases, objects, 4], padded with boxes of no area."""
+    with torch.no_grad():
+        overlap, objects = pairwise_iou(boxes, truth).max(-1)
+        counts, near, same_object = is_right(overlap), overlap > 0.35, objects[:, None] == objects[..., None]
+        claimed = ((same_object & (best[:, None] > best[..., None])) * counts[:, None]).amax(-1)
+        share = (right / 2 + 4 * overlap).exp() * near
+        share = share / (same_object * share[:, None]).sum(-1).clamp(min=1e-9)
+        nearest = truth.gather(1, objects[..., None].expand_as(boxes))
     return {
-        "refined": 1.5 * (box_loss(scene.refined.boxes[near], truth[objects]) * weights * overlap).sum(),
-        "fit": (judged * share).sum(),
-        "phrase": 1.5 * (phrase.sum(1) * example.weights).sum(),
-        "name": -0.6 * (smoothed * weights * is_right(overlap) * (label >= 0)).sum(),
+        "right": 0.5 * (_surprise(right, counts) * (1.5 * share).where(near, 1.0) * weights).sum(),
+        "best": (_surprise(best, (counts - claimed).clamp(min=0)) * weights).sum(),
+        "vote": 2 * (box_loss(boxes[near], nearest[near]) * share[near]).sum(),
     }
+
+
+def _surprise(logits: Tensor, wanted: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
 
 
 def is_right(ious: Tensor) -> Tensor:
     """A soft step at the overlap that makes a box count."""
     return ((ious - 0.4) / 0.2).clamp(0, 1)
-
-
-def _centrality(anchors: Tensor, truth: Tensor) -> Tensor:
-    """[objects, cells]: 1 at an object's centre, and 0 outside it or where the grid is too coarse for it."""
-    centres, sizes = (truth[:, None, :2] + truth[:, None, 2:]) / 2, truth[:, None, 2:] - truth[:, None, :2]
-    offsets = (anchors[:, :2] - centres).abs() / torch.maximum(sizes / 2, 0.75 * anchors[:, 2:])
-    fits_grid = (sizes.amax(-1) > 1.5 * anchors[:, 2]) | (anchors[:, 2] == anchors[0, 2])
-    return (-offsets.square().sum(-1)).exp() * ((offsets.amax(-1) <= 1) & fits_grid)
-
-
-def _assign(merit: Tensor, ious: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each object takes its best `count` cells, and a cell goes to the object that it fits best.
-
-    Returns the cells, and the object of each.
-    """
-    if not len(merit):
-        return torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long)
-    taken = (merit >= merit.topk(count).values[:, -1:]) & (merit > 0)
-    claim, objects = ((ious + 1e-3) * taken).max(0)
-    cells = claim.nonzero()[:, 0]
-    return cells, objects[cells]
-
-
-def _quality_focal(logits: Tensor, target: Tensor) -> Tensor:
-    """As the varifocal loss: the score learns the box's overlap, and easy negatives count for little."""
-    weight = torch.where(target > 0, 0.3 + 0.7 * target, logits.detach().sigmoid() ** 1.5)
-    return F.binary_cross_entropy_with_logits(logits, target, reduction="none") * weight
 
 
 def box_loss(boxes: Tensor, truth: Tensor) -> Tensor:

@@ -1,14 +1,16 @@
-"""From labelled photos to a head file: cache features, fit the head and then the fusion, calibrate."""
+"""From labelled photos to a head file: cache features, fit the head, calibrate."""
 
+import dataclasses
 import hashlib
 import heapq
 import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from tqdm import tqdm
@@ -16,32 +18,30 @@ from tqdm import tqdm
 from vision_decode.datasets.photos import Photo
 from vision_decode.device.precision import choose_placement
 from vision_decode.errors import InvalidRequest
-from vision_decode.evaluation.boxes import average_precision, measure
-from vision_decode.models.answerers.smolvlm.backbone import Backbone
+from vision_decode.evaluation.boxes import measure
+from vision_decode.language.nouns import canonical_phrase
 from vision_decode.models.dinov2 import Dinov2
 from vision_decode.models.finders.owlvit.network import OwlVit
-from vision_decode.models.finders.region_head.file import TrainedHead, check_companions, find_head, head_bytes
-from vision_decode.models.finders.region_head.network import RegionHead
-from vision_decode.models.registry import look_up
-from vision_decode.training.features import FeatureCache, TrainingViews
-from vision_decode.training.fitting import Schedule, Weights, extended_head, fit, new_head, starting_fusion
-from vision_decode.training.fusing import (
-    HeldOut,
-    calibrate,
-    cases_of,
-    choose_threshold,
-    fit_corrections,
-    fit_fusion,
-    fused_answers,
-    held_out_answers,
+from vision_decode.models.finders.region_head.file import (
+    PACKAGED,
+    TrainedHead,
+    check_companions,
+    head_bytes,
+    load_head,
+    own_head,
 )
+from vision_decode.models.finders.region_head.format_3.fusion import FusedHead
+from vision_decode.models.finders.region_head.network import RegionHead
+from vision_decode.models.finders.region_head.pooling import FINER
+from vision_decode.models.finders.region_head.tuned import TunedHead
+from vision_decode.models.registry import look_up
+from vision_decode.training.calibration import answers_of, calibrate, choose_threshold
+from vision_decode.training.features import FeatureCache
+from vision_decode.training.fitting import Schedule, extended_head, fit, migrated_head, new_head
 
-_EPOCHS = 8
+_EPOCHS = 4
 _MAX_EPOCHS = 30
-_TUNING_PHOTOS_SHOWN = 500  # a small folder gets more epochs
-_TUNING_RATE = 5e-4
-_MEAN_MUST_GAIN = 1.0  # of AP50; less is noise on so few photos
-_PHOTOS_TO_CHOOSE_ON = 30  # fewer held-out photos cannot tell two epochs apart
+_PHOTOS_SHOWN = 800  # a small folder gets more epochs
 
 
 @dataclass(frozen=True)
@@ -75,83 +75,56 @@ def train(
     output.check()
     print(f"Training on {len(photos) - held_out:,} photos, with {held_out:,} held out", file=sys.stderr)
     for photo in tqdm(photos, "features", unit="photo"):
-        features.observed(photo)
-        features.sighting(photo)
-    trained, figures = fit_and_calibrate(photos, features, features.view, start, settings)
+        for view in range(1 if photo.held_out else settings.views):
+            features.observed(photo, view)
+    trained, figures = fit_and_calibrate(photos, features, start, settings)
     output.write(head_bytes(trained))
     return figures
 
 
 def open_features(settings: TrainingOptions) -> tuple[FeatureCache, TrainedHead | None]:
-    """Also the head to start from. A model that has none starts from nothing."""
+    """Also the head to start from."""
     source, placement = look_up(settings.model).source, choose_placement(torch.device("cpu"), settings.dtype)
-    backbone = Backbone(source, placement)
-    dinov2, owlvit = Dinov2(source, backbone.tower.seen_grid, backbone.tower.grid, placement), OwlVit(source, placement)
-    start = None if settings.from_scratch else find_head(source, settings.head, backbone.identity)
-    if start:
-        check_companions(start, dinov2, owlvit)
-    folder = _make(settings.cache / f"{backbone.identity[-16:]}-{placement.name}")
-    return FeatureCache(folder, backbone, dinov2, owlvit), start
+    owlvit = OwlVit(source, placement)
+    dinov2 = Dinov2(source, grid := round(owlvit.look.grid * FINER), grid, placement)
+    folder = _make(settings.cache / f"{owlvit.identity[-8:]}{dinov2.identity[-8:]}-{placement.name}")
+    features = FeatureCache(folder, dinov2, owlvit)
+    if settings.from_scratch:
+        return features, None
+    start = load_head(own_head(source, settings.head) or PACKAGED)
+    check_companions(start, dinov2, owlvit)
+    if isinstance(old := start.head, FusedHead):
+        print("That head is of format 3, so only its names carry over. Give their photos again.", file=sys.stderr)
+        usual = (load_head(file) for file in (own_head(source, None), PACKAGED) if file)
+        check_companions(base := next(each for each in usual if isinstance(each.head, RegionHead)), dinov2, owlvit)
+        head = TunedHead(general := cast(RegionHead, base.head), migrated_head(old, general, features))
+        start = dataclasses.replace(base, head=head, identity=start.identity)
+    return features, start
 
 
 def fit_and_calibrate(
-    photos: Sequence[Photo],
-    features: FeatureCache,
-    views: TrainingViews,
-    start: TrainedHead | None,
-    settings: TrainingOptions,
+    photos: Sequence[Photo], features: FeatureCache, start: TrainedHead | None, settings: TrainingOptions
 ) -> tuple[TrainedHead, dict[str, float | None]]:
     training, held_out = ([photo for photo in photos if photo.held_out == held] for held in (False, True))
-    if start:
-        epochs = min(max(_EPOCHS, math.ceil(_TUNING_PHOTOS_SHOWN / len(training))), _MAX_EPOCHS)
-        head, schedule = (
-            extended_head(start.head, training),
-            Schedule(settings.epochs or epochs, settings.views, _TUNING_RATE),
-        )
-    else:
-        head, schedule = new_head(training, views), Schedule(settings.epochs or _EPOCHS, settings.views)
-
-    def unseen() -> HeldOut:
-        return ((photo, views(photo, 0)) for photo in held_out)
-
-    history = fit(head, training, views, schedule, features.folder)
-    if len(held_out) >= _PHOTOS_TO_CHOOSE_ON:
-        _load_best_mean(head, history, unseen)
-    calibrate(head.calibration, held_out_answers(head, unseen()))
-    return fused(head, training, unseen(), features, start)
+    tuned = _to_tune(cast(RegionHead | TunedHead, start.head), training, features) if start else None
+    head = tuned.own if tuned else new_head(training, features)
+    epochs = min(max(_EPOCHS, math.ceil(_PHOTOS_SHOWN / len(training))), _MAX_EPOCHS)
+    fit(head, training, features, Schedule(settings.epochs or epochs, settings.views, tuning=bool(tuned)))
+    calibrate(head, held_out, features, new_names=not tuned)
+    answers = answers_of(head, held_out, features)
+    threshold = choose_threshold(answers)
+    trained = TrainedHead(tuned or head, threshold, features.dinov2.identity, features.owlvit.identity)
+    return trained, {"photos": len(held_out), "threshold": threshold, **measure(answers, threshold)}
 
 
-def fused(
-    head: RegionHead, training: Sequence[Photo], held_out: HeldOut, features: FeatureCache, start: TrainedHead | None
-) -> tuple[TrainedHead, dict[str, float | None]]:
-    """Joins a fitted and calibrated head to OWL-ViT."""
-    fusion = starting_fusion(head.shape.names, features.owlvit.query_width, start)
-    fusion.corrections = fit_corrections(fusion.corrections, head, training, features)
-    cases = cases_of(head, fusion, held_out, features)
-    fit_fusion(fusion, cases)
-    calibrate(fusion.calibration, fused_answers(fusion, cases))
-    _, answers = fused_answers(fusion, cases)
-    threshold = choose_threshold(answers) or (start.threshold if start else 0.3)
-    trained = TrainedHead(
-        head, features.backbone.identity, threshold, features.dinov2.identity, fusion, features.owlvit.identity
-    )
-    return trained, {"photos": len(cases), "threshold": threshold, **measure(answers, threshold)}
-
-
-def _load_best_mean(head: RegionHead, history: list[Weights], unseen: Callable[[], HeldOut]) -> None:
-    """Late epochs may have learned the photos by heart, which a mean with earlier ones undoes."""
-
-    def load(count: int) -> None:
-        run = history[-count:]
-        head.load_state_dict({name: torch.stack([weights[name] for weights in run]).mean(0) for name in run[0]})
-
-    def merit(count: int) -> float:
-        load(count)
-        ap50 = average_precision(held_out_answers(head, unseen())[1], held_only=True)["ap50"] or 0.0
-        print(f"the mean of the last {count} epochs: AP50 {ap50:.1f} on the held-out photos", file=sys.stderr)
-        return ap50 - _MEAN_MUST_GAIN * (count > 1)
-
-    load(max({math.ceil(len(history) * share) for share in (0.001, 0.35, 0.7)}, key=merit))
+def _to_tune(start: RegionHead | TunedHead, photos: Sequence[Photo], features: FeatureCache) -> TunedHead:
+    general, own = (start.general, start.own) if isinstance(start, TunedHead) else (start, start)
+    labelled = {canonical_phrase(name) for photo in photos for name in photo.boxes}
+    tuned = TunedHead(general, extended_head(own, labelled, features))
+    tuned.taught |= torch.tensor([name in labelled for name in tuned.shape.names])
+    if isinstance(start, TunedHead):
+        tuned.taught[: len(start.taught)] |= start.taught
+    return tuned
 
 
 def _make(folder: Path) -> Path:

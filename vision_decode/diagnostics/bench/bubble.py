@@ -17,7 +17,6 @@ from vision_decode.engine.pipeline import Span
 from vision_decode.requests import Extract, Locate, Query, Request, Sampling, Task
 
 STREAMS = (1, 8, 32)
-WORKS = ("detect", "text", "json")
 
 _FIELDS = {
     "colour": {"enum": ["red", "green", "blue"]},
@@ -85,7 +84,7 @@ def both_ways(subject: BenchedEngine, requests: Sequence[Request], rounds: int) 
 def compare(subject: BenchedEngine, report: Report, rounds: int, streams: Sequence[int] = STREAMS) -> None:
     report.say("Pipelined, times as fast as blocking (details are blocking → pipelined)")
     image = images.read_source(fresh_image())
-    for work in WORKS:
+    for work in ("detect",) * subject.spells_boxes + ("text", "json"):
         for count in streams:
             blocking, pipelined = both_ways(subject, requests_for(work, count, image), rounds)
             gain = ratio([run.seconds for run in blocking], [run.seconds for run in pipelined])
@@ -93,7 +92,7 @@ def compare(subject: BenchedEngine, report: Report, rounds: int, streams: Sequen
 
     lone = Request(image, Locate((PHRASES[0],), max_objects=1, threshold=0))
     short = Request(image, Query("Is there a circle? Answer yes or no.", Sampling(8)))
-    for name, request in (("one box", lone), ("a short answer", short)):
+    for name, request in [("one box", lone)] * subject.spells_boxes + [("a short answer", short)]:
         report.add(f"Zombie steps' share of {name}, %", _zombie_time(subject, request, 4 * rounds), ("<", 3))
 
 

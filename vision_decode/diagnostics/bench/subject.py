@@ -20,6 +20,11 @@ class BenchedEngine(Engine):
         return self._roles.answerer
 
     @property
+    def spells_boxes(self) -> bool:
+        """Otherwise a search is one pass, with no steps to overlap."""
+        return self._roles.finder.info.spells
+
+    @property
     def pipeline(self) -> Pipeline:
         """Its mode may be switched while it is idle, so one engine is compared with itself."""
         return self._loop.pipeline

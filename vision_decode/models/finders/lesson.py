@@ -3,9 +3,8 @@
 A lesson is a logistic regression on that description, and a few examples' descriptions to tell it from other lessons.
 """
 
+import dataclasses
 import hashlib
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -26,11 +25,12 @@ from vision_decode.geometry.boxes import WHOLE, pairwise_iou
 from vision_decode.lessons import Lesson
 from vision_decode.models.dinov2 import Dinov2
 from vision_decode.models.finders.owlvit import model as owlvit
-from vision_decode.models.finders.owlvit.network import REPO, Sighting
-from vision_decode.models.finders.region_head.model import RegionHeadFinder
+from vision_decode.models.finders.owlvit.model import OwlVitFinder, Sight
+from vision_decode.models.finders.owlvit.network import REPO
 from vision_decode.models.finders.suppression import one_for_an_object, suppression
 from vision_decode.models.registry import ModelOptions
 from vision_decode.models.roles import Finder
+from vision_decode.recent import Recent
 from vision_decode.results import Box
 
 BACKGROUND = Path(__file__).with_name("background.safetensors")  # `benchmarks/lessons.py background` makes it
@@ -44,29 +44,24 @@ _KEPT_EXAMPLES = 64  # 2.7 MB each. Several classes are learnt from the same pho
 _SUPPORT, LIKENESS, _RIVALRY = 0.5, 10.0, 6.0
 _SLOPE, _SHIFT = 0.5, -2.4  # from their sum to a logit that suits the default thresholds
 
-Sight = tuple[Sighting, Tensor]  # with DINOv2's last two depths, [2, cells, width]
-
 
 def load(finder: Finder, beside: str | Path, placement: Placement) -> "LessonFinder":
     """It shares the networks that `finder` has, and loads the others."""
-    if isinstance(finder, RegionHeadFinder):
-        network, dinov2 = finder.owlvit, finder.dinov2
-    else:
-        if not isinstance(finder, owlvit.OwlVitFinder):
-            finder = owlvit.load(REPO, placement, ModelOptions(beside=beside), full_size=True)
-        grid = min(finder.grid * 3 // 2, 32)  # nearly as quick as OWL-ViT is
-        network, dinov2 = finder.owlvit, Dinov2(beside, grid, grid, placement)
+    at_hand = (each for each in (finder, finder.info.closer) if isinstance(each, OwlVitFinder))
+    looker = next(at_hand, None) or owlvit.load(REPO, placement, ModelOptions(beside=beside), full_size=True)
+    grid = min(looker.grid * 3 // 2, 32)  # nearly as quick as OWL-ViT is
+    network, dinov2 = looker.owlvit, looker.dinov2 or Dinov2(beside, grid, grid, placement)
 
     def cells(picture: Image.Image) -> Stage:
         tile = torch.from_numpy(np.array(picture.resize((dinov2.side, dinov2.side), reducing_gap=3.0)))
-        return lambda: dinov2(to_device(tile, placement.device))[1:]
+        return lambda: dinov2(to_device(tile, placement.device))[1:].half()
 
     def look(picture: Image.Image) -> list[Stage]:
-        *first, last = cast(Any, finder).look(picture)
-        if isinstance(finder, RegionHeadFinder):
+        *first, last = looker.look(picture)
+        if looker.dinov2:
             return [*first, last]
         run_dinov2 = cells(picture)
-        return [*first, lambda: (last(), run_dinov2())]
+        return [*first, lambda: Sight(cast(Sight, last()).sighting, cast(Tensor, run_dinov2()))]
 
     networks = "-".join(each.identity[-12:] for each in (network, dinov2))
     return LessonFinder(
@@ -75,7 +70,7 @@ def load(finder: Finder, beside: str | Path, placement: Placement) -> "LessonFin
 
 
 class LessonFinder:
-    """The last of `look`'s stages returns a `Sight`, and the stage of `cells` its second half."""
+    """The last of `look`'s stages returns a `Sight`, and the stage of `cells` its cells."""
 
     side = 512
 
@@ -93,8 +88,7 @@ class LessonFinder:
         self._usual = {name: value.to(device) for name, value in stored.items()} if networks in stored else {}
         self.ordinary = stored[networks].numpy() if networks in stored else None  # descriptions of some of them
         self.networks, self.identity = networks, networks + "-1"  # the number changes with what a description holds
-        self._examples: OrderedDict[bytes, Sight] = OrderedDict()
-        self._lock = threading.Lock()
+        self._examples = Recent[bytes, Sight](_KEPT_EXAMPLES)
 
     def check(self, lesson: Lesson) -> None:
         if lesson.features != self.identity:
@@ -105,14 +99,11 @@ class LessonFinder:
     def study(self, picture: Image.Image, boxes: Sequence[Sequence[float]], name: str) -> Pass:
         """Its result is the proposed boxes and then `boxes`, as `described` gives them, and the name's query."""
         key = hashlib.sha256(picture.tobytes() + repr(picture.size).encode()).digest()
-        with self._lock:
-            known = self._examples.get(key)
+        known = self._examples.get(key)
         *first, last = [lambda: known] if known else self._look(picture)
 
         def finish() -> tuple[Tensor, ...]:
-            sighting, cells = cast(Sight, last())
-            with self._lock:
-                sight = owlvit.keep_recent(self._examples, key, (sighting, cells.half()), _KEPT_EXAMPLES)
+            sight = self._examples.keep(key, dataclasses.replace(cast(Sight, last()), scene=None))
             return *self.described(sight, boxes, picture), self._query(name)
 
         return Pass(*first, finish)
@@ -147,7 +138,7 @@ class LessonFinder:
         bands, cells = [(0, top / 3, 1, (top + 1) / 3) for top in range(3)], self._cells(picture)
 
         def summarise() -> Tensor:
-            early, late = map(_summed_area_table, cast(Tensor, cells()))
+            early, late = map(_summed_area_table, cast(Tensor, cells()).float())
             centre = self._tensor([WHOLE])
             sums = _sums(late, self._tensor(bands), 1.0), _sums(late, centre, 0.6), _sums(early, centre, 0.6)
             return F.normalize(torch.cat(sums)[:, :-1], dim=1).flatten()
@@ -156,7 +147,7 @@ class LessonFinder:
 
     def parts_of(self, sight: Sight, boxes: Sequence[Sequence[float]]) -> tuple[Tensor, list[Tensor], Tensor]:
         """The proposed boxes and then `boxes`; each of `PARTS` for them; and their keys, with the offset last."""
-        sighting, cells = sight
+        sighting, cells = sight.sighting, cast(Tensor, sight.cells)
         given = self._tensor(boxes).view(-1, 4)
         corners, keys = torch.cat([sighting.boxes, given]), torch.cat([sighting.keys, sighting.offsets[:, None]], dim=1)
         keys = torch.cat([keys, keys[pairwise_iou(given, sighting.boxes).argmax(1)]])

@@ -11,11 +11,10 @@ from transformers import AutoTokenizer, Idefics3ForConditionalGeneration
 from tests.fakes.hash_model import picture
 from vision_decode import Engine, InvalidRequest
 from vision_decode.datasets.photos import Photo
-from vision_decode.models.finders.region_head.file import FILE_NAME, save_head
+from vision_decode.models.finders.region_head.file import FILE_NAME
 from vision_decode.models.registry import SHORT_NAMES
 from vision_decode.requests import Locate, Query, Request, Sampling
-from vision_decode.training.features import TrainingView, observe
-from vision_decode.training.fusing import cases_of, fused_answers
+from vision_decode.training.calibration import answers_of
 from vision_decode.training.recipe import TrainingOptions, open_features
 
 DEFAULT = SHORT_NAMES["smolvlm-256m"]
@@ -131,25 +130,14 @@ def test_a_phrase_gets_the_same_boxes_alone_and_among_others(tiny):
         assert_within_one_bin(answer.result(), alone[0])
 
 
-def test_the_engine_returns_the_box_that_training_scores_highest(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("vision_decode.training.fusing.fastest_float", lambda _: torch.float32)  # as the engine
+def test_the_engine_returns_the_boxes_that_training_scores(tiny, tiny_model, tmp_path):
     features, trained = open_features(TrainingOptions(tmp_path, str(tiny_model), "float32"))
-    trained.fusion.corrections.copy_(torch.linspace(-0.2, 0.2, 99).view(3, 33))
-    trained.head.calibration[:, 0] = trained.fusion.calibration[:, 0] = torch.tensor([1.5, 0.8])
-    save_head(trained, tmp_path / "head")
-    picture(4).save(tmp_path / "4.png")
-    photo = Photo(tmp_path / "4.png", *picture(4).size, {"kettle": [(0, 0, 1, 1)], "Dogs": [(0, 0, 1, 1)]})
-    seen, asked = observe(features.backbone, picture(4), ["kettle", "dog"])
-    seen = dataclasses.replace(seen, dinov2=features.dinov2(features.backbone.tower.pixels(picture(4))))
-    held_out = [(photo, TrainingView(seen, asked, list(photo.boxes), photo.boxes))]
-    _, (answer,) = fused_answers(trained.fusion, cases_of(trained.head, trained.fusion, held_out, features))
-    with Engine(tiny_model, "cpu", "float32", head=tmp_path / "head") as engine:
-        found = engine.detect(picture(4), list(photo.boxes), max_objects=1, threshold=0)
-    best = [boxes[0] for boxes in answer.boxes.values()]
-    assert [box.label for box in found.objects] == [box.label for box in best]
-    # Only a name that the head did not train on is rescored.
-    assert found.objects[1].score == pytest.approx(best[1].score, abs=1e-4)
-    np.testing.assert_allclose(found.objects[1].corners, best[1].corners, atol=0.003)
+    picture(4).save(file := tmp_path / "4.png")
+    photo = Photo(file, *picture(4).size, {"kettle": [(0, 0, 1, 1)], "Dogs": [(0, 0, 1, 1)]})
+    (answer,) = answers_of(trained.head, [photo], features)
+    expected = [box for boxes in answer.boxes.values() for box in boxes[:2]]
+    found = tiny.detect(file, list(photo.boxes), max_objects=2, threshold=0, tiles=1)
+    assert_within_one_bin(found, dataclasses.replace(found, objects=expected))
 
 
 def test_a_roi_finds_a_weaker_box_unchanged(tiny):
@@ -160,13 +148,9 @@ def test_a_roi_finds_a_weaker_box_unchanged(tiny):
     ]
 
 
-def test_steps_after_the_prompt_run_only_the_head(tiny, monkeypatch):
-    tiny.detect(picture(6), "dog", max_objects=1)
-    decoder, runs = tiny._roles.answerer.backbone.decoder, []
-    run = decoder.run
-    monkeypatch.setattr(decoder, "run", lambda *arguments: (runs.append(1), run(*arguments))[1])
+def test_a_search_leaves_the_language_model_idle(tiny, monkeypatch):
+    monkeypatch.setattr(tiny._roles.answerer, "encode", None)
     assert len(tiny.detect(picture(6), "cat", max_objects=5, threshold=0).objects) == 5
-    assert len(runs) == 1
 
 
 def test_text_that_spells_a_special_token_stays_text(tiny):

@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 
 from vision_decode import Engine, InvalidRequest
 from vision_decode.models.finders.owlvit.network import Sighting
-from vision_decode.models.finders.region_head.file import FILE_NAME, PACKAGED, find_head, load_head, save_head
-from vision_decode.models.finders.region_head.fusion import Opinion
-from vision_decode.models.finders.region_head.network import ImageEvidence, PhraseEvidence
+from vision_decode.models.finders.region_head.file import FILE_NAME, PACKAGED, load_head, save_head
+from vision_decode.models.finders.region_head.format_3.fusion import Opinion
+from vision_decode.models.finders.region_head.format_3.network import ImageEvidence, PhraseEvidence
 
 RELEASED = Path(__file__).with_name("version_3") / "head.safetensors"
 
@@ -28,9 +28,9 @@ def best_of(trained):
     scene = head.scene(ImageEvidence(wave(3, 16, 8), wave(3, 4, 8), wave(3, 16, 6)))
     logits = head.score(scene, PhraseEvidence(wave(2, 6, 4) - 2, wave(2, 3, 8), wave(2, 8), wave(2)), names)
     corners = wave(9, 2).abs() / 2
-    sighting = Sighting(torch.cat([corners, corners + 0.4], dim=1), wave(9, 5), wave(9) - 3)
-    ballot = trained.fusion.ballot(Opinion(scene.boxes, logits, wave(2), names), sighting, wave(2, 5))
-    boxes, logits = trained.fusion(ballot)
+    sighting = Sighting(torch.cat([corners, corners + 0.4], dim=1), wave(9, 5), wave(9) - 3, wave(9, 0))
+    ballot = head.arbiter.ballot(Opinion(scene.boxes, logits, wave(2), names), sighting, wave(2, 5))
+    boxes, logits = head.arbiter(ballot)
     return torch.cat([logits.amax(1, keepdim=True), boxes[[0, 1], logits.argmax(1)]], dim=1)
 
 
@@ -39,18 +39,11 @@ def test_a_head_of_the_release_scores_as_it_did():
     torch.testing.assert_close(best_of(load_head(RELEASED)), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_a_head_is_saved_under_the_keys_of_the_release(tmp_path):
-    save_head(load_head(RELEASED), tmp_path / "head")
-    saved, released = (safe_open(file, "pt") for file in (tmp_path / "head", RELEASED))
-    assert (saved.keys(), saved.metadata()) == (released.keys(), released.metadata())
-
-
 def test_the_packaged_head_is_known_by_its_digest():
-    found = find_head("any", None, load_head(PACKAGED).base_model)
-    assert found.identity == "sha256:" + hashlib.sha256(PACKAGED.read_bytes()).hexdigest()
+    assert load_head(PACKAGED).identity == "sha256:" + hashlib.sha256(PACKAGED.read_bytes()).hexdigest()
 
 
-@pytest.mark.parametrize("version", ["2", "4"])
+@pytest.mark.parametrize("version", ["2", "5"])
 def test_a_head_of_another_format_is_refused(tmp_path, version):
     save_file(load_file(RELEASED), tmp_path / "head", {**safe_open(RELEASED, "pt").metadata(), "version": version})
     with pytest.raises(InvalidRequest, match=f"has head format {version}, .* upgrade"):

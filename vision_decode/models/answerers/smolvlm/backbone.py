@@ -1,4 +1,4 @@
-"""The frozen SmolVLM, and what the region head reads from it. Serving and training share this code."""
+"""The frozen SmolVLM, and what a region head of format 3 reads from it."""
 
 import json
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ from vision_decode.models.answerers.smolvlm.decoder import Decoder
 from vision_decode.models.answerers.smolvlm.prompts import Prompts
 from vision_decode.models.answerers.smolvlm.vision import VisionTower
 from vision_decode.models.checkpoints import fingerprint, folder_of, reading_checkpoint
-from vision_decode.models.finders.region_head.network import ImageEvidence, PhraseEvidence
+from vision_decode.models.finders.region_head.format_3.network import ImageEvidence, PhraseEvidence
 from vision_decode.models.packed import kept_packed
 from vision_decode.models.towers import regridded, unit_stack
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "chat_template.json")
 
-MIN_LOG_ATTENTION = -12.0
+_MIN_LOG_ATTENTION = -12.0
 
 
 class Backbone:
@@ -69,7 +69,7 @@ class Backbone:
         decoder = self.decoder
         grouped = queries.float().unflatten(2, (decoder.kv_heads, -1))
         scores = torch.einsum("lpkgd,ltkd->plkgt", grouped, image_keys.float()) * decoder.head_size**-0.5
-        attention = scores.log_softmax(-1).clamp_(min=MIN_LOG_ATTENTION)
+        attention = scores.log_softmax(-1).clamp_(min=_MIN_LOG_ATTENTION)
         return PhraseEvidence(
             attention=attention.reshape(len(words), -1, self.tower.token_count),
             hidden=self._at_depths(hidden[:, 0::2]).transpose(0, 1),

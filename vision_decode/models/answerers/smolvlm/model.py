@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 from PIL import Image
@@ -20,10 +21,21 @@ from vision_decode.kv.pages import KVShape
 from vision_decode.models.answerers.calibration import smolvlm_calibration
 from vision_decode.models.answerers.smolvlm.backbone import FILES as FILES
 from vision_decode.models.answerers.smolvlm.backbone import Backbone
-from vision_decode.models.finders.region_head.file import find_head
-from vision_decode.models.finders.region_head.model import ImageState, RegionHeadFinder
+from vision_decode.models.finders.owlvit.model import OwlVitFinder
+from vision_decode.models.finders.region_head import model as region_head
+from vision_decode.models.finders.region_head.format_3.model import FusedFinder, ImageState
 from vision_decode.models.registry import ModelOptions
-from vision_decode.models.roles import AnswererInfo, Batch, ChatPrompt, Logits, Prefill, Prompt, Turn, Vocabulary
+from vision_decode.models.roles import (
+    AnswererInfo,
+    Batch,
+    ChatPrompt,
+    Finder,
+    Logits,
+    Prefill,
+    Prompt,
+    Turn,
+    Vocabulary,
+)
 from vision_decode.models.towers import regridded
 
 _MAX_CONTEXT = 4096
@@ -52,7 +64,8 @@ def load(source: str | Path, placement: Placement, options: ModelOptions) -> "Sm
 class SmolVLM:
     def __init__(self, source: str | Path, backbone: Backbone, placement: Placement) -> None:
         self.backbone, self._source, self._placement = backbone, source, placement
-        self._finder: RegionHeadFinder | None = None
+        self._finder: FusedFinder | None = None  # it runs inside `forward`
+        self._lookers: list[OwlVitFinder] = []
         self._batched: Batched[tuple[Tensor, ...]] | None = None
         decoder, prompts, text = backbone.decoder, backbone.prompts, backbone.config.text_config
         cache_dtype = torch.bfloat16 if placement.int8 and decoder.head_size == GROUP else placement.dtype
@@ -68,10 +81,13 @@ class SmolVLM:
         )
         self.vocabulary = Vocabulary(prompts.tokenizer, text.vocab_size, prompts.end_id, leading_space=True)
 
-    def load_finder(self, head: Path | None) -> RegionHeadFinder | None:
-        if trained := find_head(self._source, head, self.backbone.identity):
-            self._finder = RegionHeadFinder(self._source, self.backbone, trained, self._placement)
-        return self._finder
+    def load_finder(self, head: Path | None) -> Finder | None:
+        finder = region_head.load(self._source, self.backbone, head, self._placement)
+        if isinstance(finder, OwlVitFinder):
+            self._lookers = [finder, cast(OwlVitFinder, finder.info.closer)]
+        else:
+            self._finder = finder
+        return finder
 
     def record(self, recorder: Recorder) -> None:
         tower = self.backbone.tower
@@ -83,8 +99,8 @@ class SmolVLM:
             return list(zip(*seen[1:], strict=True))
 
         self._batched = Batched(recorder, depths, tower.image_size, self._placement.device)
-        if self._finder:
-            self._finder.record(recorder)
+        for finder in self._lookers:
+            finder.record(recorder)
 
     def pixels(self, image: Image.Image) -> Tensor:
         return self.backbone.tower.pixels(image)
@@ -107,8 +123,8 @@ class SmolVLM:
             if not self._finder:
                 image.patches.clear()
 
-        finding, expecting = self._finder.stages(image) if self._finder else ([], lambda: None)
-        return Prefill([*self._tower_stages(pixels, image.patches), prefill], image, finding, expecting)
+        finding = self._finder.stages(image) if self._finder else []
+        return Prefill([*self._tower_stages(pixels, image.patches), prefill], image, finding)
 
     def query_prompt(self, question: str) -> Prompt:
         return Prompt(self.backbone.prompts.question(question))

@@ -26,6 +26,7 @@ SUBFOLDER = "owlvit-base-patch32"
 FILES = ("config.json", "model.safetensors", "vocab.json", "merges.txt", "tokenizer_config.json")
 MEAN, DEVIATION = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 _QUICK_GELU = 1.702  # CLIP's activation is x·sigmoid(1.702x): a SiLU, once the weights around it are scaled
+MODESTY = 2.0  # its logits are too low by about this much
 _STAGES = 3
 _OPENING, _CLOSING, _PADDING = "<|startoftext|>", "<|endoftext|>", "!"
 _PIECE = r"'(?:[stmd]|re|ve|ll)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"  # a contraction, a word, one digit, or punctuation
@@ -38,9 +39,18 @@ class Sighting:
     boxes: Tensor  # [cells, 4] corners
     keys: Tensor  # [cells, query width]
     offsets: Tensor  # [cells]
+    states: Tensor  # [cells, width] what the boxes and the keys were read from
+
+    def without_states(self) -> "Sighting":
+        """To keep, since they are most of its memory."""
+        return dataclasses.replace(self, states=self.states.new_zeros(0))
 
     def logits(self, queries: Tensor) -> Tensor:
         return queries @ self.keys.T + self.offsets
+
+    def corrected_logits(self, queries: Tensor, corrections: Tensor) -> Tensor:
+        """`corrections` are what training added to each query and, last, to its logits."""
+        return self.logits(queries + corrections[:, :-1]) + corrections[:, -1:] + MODESTY
 
 
 class _Settings(dict[str, Any]):
@@ -126,6 +136,7 @@ class _ImageTower:
         self._cell_logits = placement.exact(((cells + 1e-4) / (1 - cells + 1e-4)).log()).view(grid, grid, 4)
         self.grid: int = grid
         self.patch: int = config.patch_size
+        self.side = self.grid * self.patch
 
     def __call__(self, pixels: Tensor) -> Sighting:
         return self.of_each([pixels])[0]
@@ -139,8 +150,8 @@ class _ImageTower:
     def stages(self, pixels: Tensor, *, as_it_is: bool = False) -> list[Callable[[], object]]:
         """Run in order, the last returns a `Sighting`. `pixels` is uint8 [y, x, rgb], on any device.
 
-        A square tile is enlarged to the full grid, and its last cell gives way to the class token, as it did when the
-        region head was trained. With `as_it_is` the sides are whole patches, and all of them are seen, as the top
+        A square tile is enlarged to the full grid, and its last cell gives way to the class token, which keeps the rows
+        a round number. With `as_it_is` the sides are whole patches, and all of them are seen, as the top
         left corner of the grid. That is far more accurate than a position table shrunk to fit.
         """
         rows, columns = (side // self.patch if as_it_is else self.grid for side in pixels.shape[:2])
@@ -158,7 +169,7 @@ class _ImageTower:
 
     def _tokens(self, pixels: Tensor, *, as_it_is: bool) -> Tensor:
         pixels = to_device(pixels, self._class_token.device)
-        patches = self._embed(pixels if as_it_is else resized_tile(pixels, self.grid * self.patch).clamp_(0, 255))
+        patches = self._embed(pixels if as_it_is else resized_tile(pixels, self.side).clamp(0, 255))
         return self._norm_in(torch.cat([patches if as_it_is else patches[:-1], self._class_token[None]]))
 
     def _sight(self, tokens: Tensor, rows: int, columns: int) -> Sighting:
@@ -172,7 +183,7 @@ class _ImageTower:
         corners[:, 1::2] *= self.grid / rows
         key = self._key(x)
         scale = F.elu(key[:, -1]) + 1
-        return Sighting(corners.clamp(0, 1), F.normalize(key[:, :-2], dim=1) * scale[:, None], key[:, -2] * scale)
+        return Sighting(corners.clamp(0, 1), F.normalize(key[:, :-2], dim=1) * scale[:, None], key[:, -2] * scale, x)
 
 
 class _TextTower:

@@ -1,260 +1,212 @@
-"""The region head: from the frozen model's evidence to scored boxes.
+"""The region head: from OWL-ViT's boxes, and what DINOv2 sees in them, to one scored box for an object.
 
-`scene` runs once an image and proposes boxes of no class. `score` runs once a phrase and rates
-each of them, from where the decoder attended, from likeness to what it attended to, and, for a
-name that the head was trained on, from a vector learned for that name.
+`scene` runs once an image. It moves each box and rates it for every trained name. For a phrase, `nominate` takes the
+likeliest boxes, and `judge` lets them weigh each other: a repeat or a part loses, and a twin of a sure box gains.
+The judge knows no class, so it serves names that were never trained too.
 """
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_decode.models.finders.region_head.refinement import BoxRefiner, Refined, Rescorer, cell_weights, scaled
+from vision_decode.geometry.boxes import areas, pairwise_shared
+from vision_decode.models.finders.owlvit.network import MODESTY, Sighting
+from vision_decode.models.finders.region_head.pooling import SAMPLES
+from vision_decode.models.finders.suppression import apart, ramp
 
-_DEPTHS = 3
-_ATTENTION_CHANNELS = 16
-_PROTOTYPES = 4
-_LIKENESS_WIDTH = 32  # of each prototype
-_TRAIT_WIDTH = 24
-_SCORER_WIDTH = 64
-
-
-@dataclass(frozen=True)
-class ImageEvidence:
-    patches: Tensor  # [3, 1024, 768] the tower at three depths
-    tokens: Tensor  # [3, 64, 576] the image tokens at three depths of the decoder
-    dinov2: Tensor | None = None  # [3, 1024, 384] DINOv2 at three depths; None until its pass has run
-
-
-@dataclass(frozen=True)
-class PhraseEvidence:
-    attention: Tensor  # [phrases, 2 probes · layers · heads, 64] log weights over the image tokens
-    hidden: Tensor  # [phrases, 3, 576] the phrase's last token at three depths
-    embedding: Tensor  # [phrases, 576] the mean of its token embeddings
-    presence: Tensor  # [phrases] the logit of "Yes" less that of "No"
+NOMINEES = 100  # of a phrase
+_SAME_OBJECT_IOU = 0.6  # the judge has dealt with nearly all repeats, and people side by side overlap a lot
+_JUDGE_WIDTH = 48
+_OWN_TRAITS, _OTHER_TRAITS = 16, 13
+_RELATIONS, _MESSAGE = 8, 6
+_INPUT_DROPOUT, _DROPOUT = 0.5, 0.2
+_NO_RIVAL = -12.0
 
 
 @dataclass(frozen=True)
 class HeadShape:
     names: tuple[str, ...]  # those that have a learned vector
-    patch_width: int = 768
-    text_width: int = 576
-    attention_maps: int = 540
-    grid: int = 32
-    token_grid: int = 8
-    width: int = 160
-    candidates: int = 300
-    contour_width: int = 384  # DINOv2's; head files store its width, mean and scale as "contour"
+    state_width: int = 768  # OWL-ViT's
+    query_width: int = 512
+    cell_width: int = 384  # DINOv2's
+    width: int = 192
 
 
 @dataclass(frozen=True)
-class Proposals:
-    """A box for every cell of the fine grid, then of the half-size one."""
+class Phrases:
+    queries: Tensor  # [phrases, query width] OWL-ViT's
+    names: Tensor  # [phrases] index among the trained names, or -1
+    rivals: Tensor  # [phrases, trained names] true for what a box of that phrase cannot also be
+
+
+@dataclass(frozen=True)
+class Scene:
+    """By OWL-ViT's cell."""
 
     boxes: Tensor  # [cells, 4] corners, not clipped
-    objectness: Tensor  # [cells]
-    features: Tensor  # [cells, width]
-    content: Tensor  # [fine cells, width] the tower's features, less mixed with their neighbours'
-    appearance: Tensor  # [fine cells, any width] the last of the inputs
+    fit: Tensor  # [cells] the logit of its IoU with the nearest object
+    logits: Tensor  # [cells, trained names]
+    owlvit_logits: Tensor  # the same, by OWL-ViT alone
+    traits: Tensor  # [cells, own traits]
+    keys: Tensor  # with `offsets`, as in the sighting
+    offsets: Tensor
+    cores: Tensor  # [cells, cell width or 0] DINOv2's middle of each box, less their mean, of unit length
 
 
 @dataclass(frozen=True)
-class SceneFeatures:
-    """The likeliest proposals, with all that scoring needs from the image."""
-
-    boxes: Tensor  # [candidates, 4]
-    objectness: Tensor  # [candidates]
-    cells: Tensor  # [candidates] the fine cell that proposed each
-    inside: Tensor  # [candidates, fine cells] weights that average over each box
-    around: Tensor  # [candidates, token cells] the same for a box twice the size
-    traits: Tensor  # [candidates, traits]
-    name_logits: Tensor  # [candidates, names]
-    likeness: Tensor  # [prototypes, fine cells, likeness width]
-    tokens: Tensor  # [depths, token cells, text width]
-    refined: Refined
+class Nominees:
+    cells: Tensor  # [phrases, nominees]
+    boxes: Tensor  # [phrases, nominees, 4]
+    logits: Tensor  # [phrases, nominees]
+    rivalry: Tensor  # [phrases, nominees, 2] the best rival name's logit, by the head and by OWL-ViT
+    owlvit_logits: Tensor  # [phrases, nominees]
+    traits: Tensor  # [phrases, nominees, traits]
+    likeness: Tensor  # [phrases, 2, nominees, nominees] by OWL-ViT and by DINOv2
 
 
-class _Block(nn.Module):
-    """A 3×3 convolution, with attention over the whole grid first if `heads` is set. Channels come last."""
+class _Reader(nn.Module):
+    """A layer over standardised features of a frozen model."""
 
-    def __init__(self, width: int, heads: int = 0) -> None:
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.heads = heads
-        if heads:
-            self.attention_norm = nn.LayerNorm(width)
-            self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
-            nn.init.zeros_(self.mix.weight)
-        self.norm = nn.LayerNorm(width)
-        self.spread = nn.Linear(9 * width, width)  # a matrix, which is what the optimiser takes
-        self.out = nn.Linear(width, width)
-        nn.init.zeros_(self.out.weight)
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("scale", torch.ones(inputs))
+        self.layer = nn.Linear(inputs, width)
+
+    def standardise(self, sample: Tensor) -> None:
+        self.mean.copy_(sample.mean(0))
+        self.scale.copy_(1 / sample.std(0).clamp(min=1e-3))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.heads:
-            qkv = self.qkv(self.attention_norm(x)).flatten(1, 2).unflatten(-1, (3, self.heads, -1))
-            q, k, v = qkv.permute(2, 0, 3, 1, 4)
-            attended = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
-            x = x + self.mix(attended.transpose(1, 2).reshape(x.shape))
-        kernel = self.spread.weight.unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2)
-        spread = F.conv2d(self.norm(x).permute(0, 3, 1, 2), kernel, self.spread.bias, padding=1)
-        out: Tensor = x + self.out(F.silu(spread.permute(0, 2, 3, 1)))
-        return out
+        scale = F.dropout(self.scale, _INPUT_DROPOUT, self.training)
+        read: Tensor = self.layer(torch.addcmul(-self.mean * scale, x, scale))
+        return read
+
+
+class _Hearing(nn.Module):
+    """Each nominee hears, along every relation, how far the others are believed, and whether they rank above it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm, self.message = nn.LayerNorm(_JUDGE_WIDTH), nn.Linear(_JUDGE_WIDTH, _MESSAGE)
+        self.up = nn.Linear(_JUDGE_WIDTH + _RELATIONS * (_MESSAGE + 4) + 2, 2 * _JUDGE_WIDTH)
+        self.down, self.out = nn.Linear(2 * _JUDGE_WIDTH, _JUDGE_WIDTH), _zeroed(nn.Linear(_JUDGE_WIDTH, 2))
+
+    def forward(self, x: Tensor, logits: Tensor, relations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The new state and logits, and the log of each nominee's say in where the object's box lies."""
+        before = logits.detach()
+        beliefs = before.sigmoid()
+        heard = relations * beliefs[:, None, None]
+        above = heard * (before[:, None] > before[..., None])[:, None]
+        below = heard - above
+        from_above, from_below = above.sum(-1), below.sum(-1)
+        support = torch.cat([above.amax(-1), below.amax(-1), from_above.log1p(), from_below.log1p()], dim=1)
+        own = self.norm(x)
+        sums = (heard.flatten(1, 2) @ self.message(own)).unflatten(1, (_RELATIONS, -1))
+        messages = (sums / (from_above + from_below + 0.2)[..., None]).transpose(1, 2).flatten(2)
+        standing = torch.stack([before.clamp(min=-9) / 2 + 1.5, 3 * beliefs], dim=-1)
+        x = x + self.down(F.silu(self.up(torch.cat([own, messages, 2 * (support.mT + 1e-4).sqrt(), standing], dim=-1))))
+        change, say = self.out(x).unbind(-1)
+        return x, logits + change, say
 
 
 class RegionHead(nn.Module):
-    patch_mean: Tensor
-    patch_scale: Tensor
-    contour_mean: Tensor
-    contour_scale: Tensor
-    token_mean: Tensor
+    queries: Tensor
     calibration: Tensor
-    anchors: Tensor
-    anchor_cells: Tensor
 
     def __init__(self, shape: HeadShape) -> None:
         super().__init__()
-        self.shape, width = shape, shape.width
-        self.register_buffer("patch_mean", torch.zeros(_DEPTHS, 1, shape.patch_width))
-        self.register_buffer("patch_scale", torch.ones(_DEPTHS, 1, shape.patch_width))
-        self.register_buffer("token_mean", torch.zeros(_DEPTHS, 1, shape.text_width))
+        self.shape, width, count = shape, shape.width, len(shape.names)
+        self.register_buffer("queries", torch.zeros(count, shape.query_width))  # OWL-ViT's, for the trained names
         # Slope and offset from a logit to a probability, for other phrases and for trained names.
         self.register_buffer("calibration", torch.tensor([[1.0, 0.0], [1.0, 0.0]]))
-        anchors = torch.cat([_anchors(shape.grid), _anchors(shape.grid // 2)])
-        cells = (anchors[:, :2] * shape.grid).long()
-        self.register_buffer("anchors", anchors, persistent=False)
-        self.register_buffer("anchor_cells", cells[:, 1] * shape.grid + cells[:, 0], persistent=False)
-
-        self.register_buffer("contour_mean", torch.zeros(_DEPTHS, 1, shape.contour_width))
-        self.register_buffer("contour_scale", torch.ones(_DEPTHS, 1, shape.contour_width))
-        self.read_appearance = nn.Linear(shape.contour_width, width)
-        self.refiner, self.rescorer = BoxRefiner(width, shape.grid), Rescorer(_SCORER_WIDTH)
-        inputs = [shape.patch_width] * (_DEPTHS - 1) + [shape.contour_width] * _DEPTHS
-        self.read = nn.ModuleList(nn.Linear(size, width) for size in inputs)
-        self.read_content = nn.Linear(shape.patch_width, width)
-        self.fine_in = _Block(width)
-        self.down = nn.Linear(4 * width, width)
-        self.coarse = nn.Sequential(*(_Block(width, heads=2 * (index % 2)) for index in range(4)))
-        self.up = nn.Linear(width, 4 * width)
-        self.fine_out = nn.Sequential(_Block(width), _Block(width))
-        self.norm = nn.LayerNorm(width)
-        self.fine_box, self.coarse_box = nn.Linear(width, 7), nn.Linear(width, 7)
-        for layer in (self.fine_box, self.coarse_box):
-            nn.init.zeros_(layer.weight)
-            layer.bias.data = torch.tensor([0.0] * 6 + [-4.0])
-
-        self.name_from_cell = nn.Linear(width, width)
-        self.name_from_tokens = nn.Linear(shape.text_width, width)
-        self.name_vectors = nn.Linear(width, max(len(shape.names), 1))
-        self.likeness = nn.Linear(width, _PROTOTYPES * _LIKENESS_WIDTH)
-        self.traits = nn.Linear(width, _TRAIT_WIDTH)
-
-        self.attention_mix = nn.Linear(shape.attention_maps + 2 * _DEPTHS, 2 * _ATTENTION_CHANNELS)
-        self.attention_spread = nn.Conv2d(2 * _ATTENTION_CHANNELS, _ATTENTION_CHANNELS, 3, padding=1)
-        maps = _ATTENTION_CHANNELS + _PROTOTYPES
-        self.scorer_in = nn.Linear(3 * maps + _ATTENTION_CHANNELS + _TRAIT_WIDTH + 7, _SCORER_WIDTH)
-        self.scorer_mid = nn.Linear(_SCORER_WIDTH, _SCORER_WIDTH)
-        self.scorer_rivals = nn.Linear(_SCORER_WIDTH, _SCORER_WIDTH)
-        self.scorer_out = nn.Linear(_SCORER_WIDTH, 1)
-
-    def inputs(self, image: ImageEvidence) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """The maps [fine cells, width] that the trunk reads, each with the mean and scale that standardise it."""
-        patches = list(zip(image.patches, self.patch_mean, self.patch_scale, strict=True))
-        assert image.dinov2 is not None
-        return patches[1:] + list(zip(image.dinov2, self.contour_mean, self.contour_scale, strict=True))
-
-    def propose(self, maps: list[Tensor]) -> list[Proposals]:
-        """`maps` are the `inputs`, standardised, each [images, fine cells, width]."""
-        count, grid, half = len(maps[0]), self.shape.grid, self.shape.grid // 2
-        x: Tensor = reduce(add, (layer(depth) for layer, depth in zip(self.read, maps, strict=True)))
-        fine = self.fine_in(x.view(count, grid, grid, -1))
-        coarse = self.coarse(self.down(fine.view(count, half, 2, half, 2, -1).transpose(2, 3).flatten(3)))
-        fine = self.fine_out(
-            fine + self.up(coarse).view(count, half, half, 2, 2, -1).transpose(2, 3).reshape(fine.shape)
+        self.read_states = _Reader(shape.state_width, width)
+        self.read_cells = _Reader(2 * shape.cell_width + SAMPLES**2, width)
+        self.read_place = nn.Linear(8, width)
+        self.mix = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 2 * width),
+            nn.SiLU(),
+            nn.Dropout(_DROPOUT),
+            nn.Linear(2 * width, width),
         )
-        fine, coarse = self.norm(fine).flatten(1, 2), self.norm(coarse).flatten(1, 2)
-        with torch.autocast(x.device.type, enabled=False):  # 16 bits are too few for coordinates
-            raw = torch.cat([self.fine_box(fine.float()), self.coarse_box(coarse.float())], dim=1)
-        # Each side's distance from a point near the cell's centre, which a tiny object may not cover.
-        cell = self.anchors[:, 2:]
-        origin = self.anchors[:, :2] + raw[..., 4:6].tanh() * cell
-        before, after = raw[..., :4].clamp(max=4).exp().chunk(2, dim=-1)
-        boxes = torch.cat([origin - before * cell, origin + after * cell], dim=-1)
-        content = self.read_content(maps[1]) + self.read_appearance(maps[-1])
-        parts = (boxes, raw[..., 6], torch.cat([fine, coarse], dim=1), content, maps[-1])
-        return [Proposals(*image) for image in zip(*(part.unbind() for part in parts), strict=True)]
-
-    def select(self, proposals: Proposals, tokens: Tensor) -> SceneFeatures:
-        objectness, chosen = proposals.objectness.topk(min(self.shape.candidates, len(proposals.objectness)))
-        boxes, features = proposals.boxes.detach()[chosen].clamp(0, 1), proposals.features.index_select(0, chosen)
-        cells = proposals.features[: self.shape.grid**2]
-        refined = self.refiner(boxes, features, cells, F.normalize(proposals.appearance, dim=-1))
-        boxes, features = refined.boxes.detach().clamp(0, 1), refined.features
-        objectness = objectness / 2 + refined.fit - 1
-        inside = cell_weights(boxes, self.shape.grid)
-        sizes = boxes[:, 2:] - boxes[:, :2]
-        around = cell_weights(scaled(boxes, 2), self.shape.token_grid)
-        tokens = tokens - self.token_mean
-        seen_by_decoder = cell_weights(boxes, self.shape.token_grid) @ self.name_from_tokens(tokens[1])
-        summary = self.name_from_cell(features) + inside @ proposals.content + seen_by_decoder
-        likeness = self.likeness(proposals.content).unflatten(1, (_PROTOTYPES, -1)).transpose(0, 1)
-        return SceneFeatures(
-            boxes=boxes,
-            objectness=objectness,
-            cells=self.anchor_cells[chosen],
-            inside=inside,
-            around=around,
-            traits=torch.cat([self.traits(features), (sizes + 1e-3).log() / 2 + 1], dim=1),
-            name_logits=self.name_vectors(F.dropout(summary, 0.15, self.training)).float(),
-            likeness=F.normalize((likeness - likeness.mean(1, keepdim=True)).float(), dim=-1),
-            tokens=F.normalize(tokens, dim=-1),
-            refined=refined,
+        self.norm, self.traits = nn.LayerNorm(width), nn.Linear(width, _OWN_TRAITS)
+        self.box = _zeroed(nn.Linear(width, 6))
+        # A name's vector is partly read from its query, so that a rare name learns from those like it.
+        self.vector_of = _zeroed(nn.Linear(shape.query_width, width))
+        self.name_vectors = nn.Parameter(torch.zeros(count, width + 1))  # the bias comes last
+        self.corrections = nn.Parameter(torch.zeros(count, shape.query_width + 1))  # to OWL-ViT's query and logit
+        self.judge_in, self.first, self.second = (
+            nn.Linear(_OWN_TRAITS + _OTHER_TRAITS, _JUDGE_WIDTH),
+            _Hearing(),
+            _Hearing(),
         )
 
-    def scene(self, image: ImageEvidence, *, in_bfloat16: bool = False) -> SceneFeatures:
-        with torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16):
-            proposals = self.propose([((x - mean) * scale)[None] for x, mean, scale in self.inputs(image)])
-            return self.select(proposals[0], image.tokens)
-
-    def score(self, scene: SceneFeatures, phrases: PhraseEvidence, names: Tensor) -> Tensor:
-        """Uncalibrated logits [phrases, candidates]. `names` holds each phrase's index in `shape.names`, or -1."""
-        count, side, grid = len(names), self.shape.token_grid, self.shape.grid
-        # How far the decoder's image tokens already spell the phrase.
-        spelled = torch.cat(
-            [
-                torch.einsum("dtw,pw->pdt", scene.tokens, phrases.embedding),
-                torch.einsum("dtw,pdw->pdt", scene.tokens, phrases.hidden - self.token_mean[:, 0]),
-            ],
-            dim=1,
+    def scene(self, sighting: Sighting, pooled: Tensor | None) -> Scene:
+        """`pooled` is DINOv2's word on each box. A quick look goes without."""
+        boxes, sizes = sighting.boxes, sighting.boxes[:, 2:] - sighting.boxes[:, :2]
+        edges = 2 * (30 * torch.cat([boxes[:, :2], 1 - boxes[:, 2:]], dim=1)).clamp(max=1) - 2
+        place = torch.cat([(sizes + 2e-3).log() + 2, edges, boxes[:, :2] + boxes[:, 2:] - 1], dim=1)
+        x, cores = self.read_states(sighting.states) + self.read_place(place), boxes[:, :0]
+        if pooled is not None:
+            x, cores = x + self.read_cells(pooled), _centred(pooled[:, : self.shape.cell_width])
+        x = self.norm(x + self.mix(x))
+        raw = self.box(x)
+        owlvit = sighting.corrected_logits(self.queries, self.corrections).T
+        vectors = self.name_vectors[:, :-1] + self.vector_of(self.queries)
+        logits = (
+            owlvit + raw[:, 5:] + F.linear(F.dropout(x, _DROPOUT, self.training), vectors, self.name_vectors[:, -1])
         )
-        attention = F.dropout1d((phrases.attention / 2).exp() * side - 0.8, 0.1, self.training)
-        mixed = F.silu(self.attention_mix(torch.cat([attention, spelled], dim=1).mT))
-        coarse = self.attention_spread(mixed.mT.unflatten(2, (side, side))).float()
-        fine = F.interpolate(coarse, (grid, grid), mode="bilinear").flatten(2)  # [phrases, channels, fine cells]
-        focus = (3 * fine[:, :_PROTOTYPES]).softmax(-1).transpose(0, 1)
-        prototypes = F.normalize(focus @ scene.likeness, dim=-1)
-        maps = torch.cat([fine, 3 * (prototypes @ scene.likeness.mT).transpose(0, 1)], dim=1)
+        moved = boxes + 0.45 * (raw[:, :4] / 2).tanh() * (sizes + 4e-3).repeat(1, 2)
+        return Scene(moved, raw[:, 4], logits, owlvit, self.traits(x), sighting.keys, sighting.offsets, cores)
 
-        trained = (names >= 0)[:, None]
-        named = scene.name_logits.log_softmax(-1).T[names.clamp(min=0)].clamp(min=-12) * trained
-        inside = maps @ scene.inside.T
-        whole = torch.cat([maps.amax(-1), phrases.presence[:, None] / 3, trained.float()], dim=1)
-        evidence = [
-            maps.index_select(2, scene.cells),
-            inside,
-            coarse.flatten(2) @ scene.around.T,
-            torch.stack([named / 4, named.exp() * trained], dim=1),
-            torch.cat([scene.traits.T, scene.objectness[None] / 3]).expand(count, -1, -1),
-            whole[:, :, None].expand(-1, -1, len(scene.boxes)),
+    def nominate(self, scene: Scene, phrases: Phrases, count: int = NOMINEES) -> Nominees:
+        trained, by_text = (phrases.names >= 0)[:, None], phrases.queries @ scene.keys.T + scene.offsets + MODESTY
+        both = F.pad(torch.stack([scene.logits, scene.owlvit_logits], dim=1), (0, 1), value=_NO_RIVAL)
+        ours, theirs = (each.T.where(trained, by_text) for each in both[..., phrases.names].unbind(1))
+        logits, cells = ours.topk(min(count, len(scene.boxes)))
+        rivals = F.pad(phrases.rivals, (0, 1))[:, None, None]
+        rivalry = both.detach()[cells].where(rivals, _NO_RIVAL).amax(-1)
+        boxes, keys, cores = scene.boxes.detach()[cells].clamp(0, 1), _centred(scene.keys)[cells], scene.cores[cells]
+        likeness = torch.stack([keys @ keys.mT, cores @ cores.mT], dim=1)
+        by_text, own = by_text.gather(1, cells), logits.detach()
+        traits = [
+            by_text / 2 + 2,
+            (by_text - by_text.amax(1, keepdim=True)) / 2,
+            (own - own[:, :1]).clamp(min=-8) / 2,
+            scene.fit.detach()[cells],
+            trained.float().expand_as(own),
+            torch.full_like(own, bool(scene.cores.shape[1])),
         ]
-        x = F.silu(self.scorer_in(torch.cat(evidence, dim=1).mT))
-        x = F.silu(self.scorer_mid(x) + self.scorer_rivals(x.amax(1, keepdim=True))) + x
-        logits = self.scorer_out(x)[..., 0].float() + scene.objectness + named / 2
-        rescored: Tensor = self.rescorer(logits, x, scene.refined.relations)
-        return rescored
+        sizes = (boxes[..., 2:] - boxes[..., :2] + 2e-3).log() + 2
+        # The head's own traits tell what was labelled from what was not, which would count against any new name.
+        joined = torch.cat([torch.stack(traits, dim=-1), sizes, scene.traits[cells] * trained[..., None]], dim=-1)
+        return Nominees(cells, boxes, logits, rivalry, theirs.detach().gather(1, cells), joined, likeness)
+
+    def judge(self, nominees: Nominees) -> tuple[Tensor, Tensor, Tensor]:
+        """Each box as the mean of those like it; the logit that it is right; and that it is its object's best."""
+        own = torch.stack([nominees.logits.detach(), nominees.owlvit_logits], dim=-1)
+        leads, rivalry = (own - nominees.rivalry).clamp(-6, 4), nominees.rivalry.clamp(min=-8) + 2
+        x = self.judge_in(
+            torch.cat([nominees.traits, torch.cat([own[..., 1:] + 4, leads, rivalry], dim=-1) / 2], dim=-1)
+        )
+        ious, relations = _relations(nominees)
+        x, right, say = self.first(x, nominees.logits, relations)
+        votes = (2 * F.logsigmoid(right.detach()).clamp(min=-10) + say.clamp(-5, 5)).exp()
+        weights = ramp(ious, 0.45, 0.9).square() * votes[:, None]
+        return weights @ nominees.boxes / weights.sum(-1, keepdim=True), right, self.second(x, right, relations)[1]
+
+    def forward(self, scene: Scene, phrases: Phrases) -> tuple[Tensor, Tensor]:
+        """As a `PassFinder`'s result."""
+        boxes, _, logits = self.judge(self.nominate(scene, phrases))
+        logits, order = calibrated(logits, phrases.names, self.calibration).sort(descending=True)
+        boxes = boxes.gather(1, order[..., None].expand_as(boxes)).clamp(0, 1)
+        return boxes, logits.sigmoid().where(apart(boxes, _SAME_OBJECT_IOU), -1.0)
 
 
 def calibrated(logits: Tensor, names: Tensor, calibration: Tensor) -> Tensor:
@@ -263,8 +215,28 @@ def calibrated(logits: Tensor, names: Tensor, calibration: Tensor) -> Tensor:
     return logits * line[:, :1] + line[:, 1:]
 
 
-def _anchors(grid: int) -> Tensor:
-    """[cells, 4]: each cell's centre, then its width and height."""
-    centres = (torch.arange(grid) + 0.5) / grid
-    y, x = torch.meshgrid(centres, centres, indexing="ij")
-    return F.pad(torch.stack([x, y], dim=-1).flatten(0, 1), (0, 2), value=1 / grid)
+def _relations(nominees: Nominees) -> tuple[Tensor, Tensor]:
+    """The IoU of each pair, and [phrases, relations, nominees, nominees]."""
+    boxes, (by_owlvit, by_dinov2) = nominees.boxes, nominees.likeness.unbind(1)
+    shared, sizes = pairwise_shared(boxes, boxes), areas(boxes).clamp(min=1e-9)
+    ious = shared / (sizes[..., None] + sizes[:, None] - shared)
+    ious.diagonal(dim1=1, dim2=2).fill_(1)  # a box of no area overlaps nothing
+    same, separate = ramp(ious, 0.3, 0.6), ramp(ious, 0.4, 0.1)
+    widths, heights = (boxes[..., 2:] - boxes[..., :2] + 2e-3).log().unbind(-1)
+    same_size = ramp(torch.hypot(widths[..., None] - widths[:, None], heights[..., None] - heights[:, None]), 1.5, 0.3)
+    within = (shared / sizes[..., None]).square() * (1 - same)
+    touching, twins = ramp(ious, 0, 0.3) * (1 - same), ramp(by_owlvit, 0.5, 0.95) * same_size * separate
+    alike, anywhere = ramp(by_dinov2, 0.4, 0.9) * separate, torch.ones_like(ious)
+    relations = torch.stack([same, ramp(ious, 0.55, 0.85), touching, within, within.mT, twins, alike, anywhere], dim=1)
+    relations.diagonal(dim1=2, dim2=3).zero_()
+    return ious, relations
+
+
+def _centred(rows: Tensor) -> Tensor:
+    return F.normalize(rows - rows.mean(0), dim=1)
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

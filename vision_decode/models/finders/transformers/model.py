@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,13 +21,13 @@ from vision_decode.device.transfer import to_device
 from vision_decode.errors import InvalidRequest
 from vision_decode.language.nouns import SYNONYMS, canonical_phrase, trained_name
 from vision_decode.models.checkpoints import folder_of
-from vision_decode.models.finders.owlvit.model import keep_recent
 from vision_decode.models.finders.suppression import one_for_an_object
 from vision_decode.models.layers import Linear
 from vision_decode.models.modules import FILES as FILES
 from vision_decode.models.modules import TOWER_ATTENTION, files_of, load_model, reading_pretrained, to_int8
 from vision_decode.models.registry import ModelOptions
 from vision_decode.models.roles import FinderInfo
+from vision_decode.recent import Recent
 
 Found = tuple[Tensor, Tensor]  # corners [phrases, candidates, 4] and scores [phrases, candidates]
 Inputs = dict[str, Any]
@@ -71,7 +71,7 @@ class Detector:
                     self._model.set_attn_implementation(TOWER_ATTENTION)
             to_int8(self._model, _IN_FLOATS)
             _convolve_in_int8(self._model, placement)
-        self._outputs: OrderedDict[object, Found] = OrderedDict()  # only stages use it, and they run one at a time
+        self._outputs = Recent[object, Found](_KEPT_OUTPUTS)
         size = {key: side for key, side in dict(self._processor.size).items() if side}
         side = size.get("shortest_edge") or max(size.values())
         self.info = FinderInfo(str(source), self.threshold, side, reads_sentences=False, closer=self)
@@ -95,7 +95,7 @@ class Detector:
 
         def run(texts: tuple[str, ...]) -> None:
             found = self._outputs.get((digest, texts)) or self._detect(image, texts)
-            parts.append(keep_recent(self._outputs, (digest, texts), found, _KEPT_OUTPUTS))
+            parts.append(self._outputs.keep((digest, texts), found))
 
         def gather() -> Found:
             corners, scores = map(torch.cat, zip(*parts, strict=True))

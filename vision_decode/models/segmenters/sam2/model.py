@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -23,6 +21,7 @@ from vision_decode.models.registry import ModelOptions
 from vision_decode.models.segmenters.sam2.image_encoder import Embedding, ImageEncoder, Weights
 from vision_decode.models.segmenters.sam2.mask_decoder import MaskDecoder, chosen
 from vision_decode.models.segmenters.sam2.prompt_encoder import PromptEncoder, cell_positions
+from vision_decode.recent import Recent
 
 REPO = "facebook/sam2.1-hiera-tiny"
 SUBFOLDER = "sam2.1-hiera-tiny"
@@ -42,8 +41,7 @@ class Sam2:
         """It sees every picture as a square of `side` pixels, a multiple of 32."""
         self._read(folder, placement, side)
         self.device = placement.device
-        self._recent: OrderedDict[bytes, Sam2Picture] = OrderedDict()
-        self._recent_lock = threading.Lock()
+        self._recent = Recent[bytes, Sam2Picture](_RECENT_PICTURES)
 
     @kept_packed
     def _read(self, folder: Path, placement: Placement, side: int) -> None:
@@ -60,12 +58,7 @@ class Sam2:
         """A picture seen lately is not encoded again, so a second click on it is quick."""
         pixels = np.array(picture.resize((self.side, self.side), Image.Resampling.BILINEAR))
         key = hashlib.sha256(pixels.data).digest()
-        with self._recent_lock:
-            seen = self._recent.setdefault(key, Sam2Picture(self, torch.from_numpy(pixels)))
-            self._recent.move_to_end(key)
-            if len(self._recent) > _RECENT_PICTURES:
-                self._recent.popitem(last=False)
-        return seen
+        return self._recent.keep(key, self._recent.get(key) or Sam2Picture(self, torch.from_numpy(pixels)))
 
 
 class Sam2Picture:

@@ -2,9 +2,10 @@
 
 The two make different mistakes: OWL-ViT draws tighter boxes and finds smaller things, and the
 head has the VLM's word on whether the thing is there. The fusion reads only their scores and how
-their boxes overlap, so it knows no class, and the held-out photos are enough to fit it.
+their boxes overlap, so it knows no class.
 """
 
+import json
 from dataclasses import dataclass
 
 import torch
@@ -13,9 +14,9 @@ from torch import Tensor, nn
 
 from vision_decode.geometry.boxes import areas, pairwise_iou, pairwise_shared
 from vision_decode.models.finders.owlvit.network import Sighting
+from vision_decode.models.finders.region_head.format_3.network import HeadShape, RegionHead
 from vision_decode.models.finders.region_head.network import calibrated
 
-OWLVIT_SHIFT = 2.0  # OWL-ViT is too modest by about this many logits
 _NOMINEES = 96  # from each of the two
 _TRAITS = 24
 _WIDTH = 32
@@ -53,13 +54,11 @@ class Fusion(nn.Module):
         self.register_buffer("calibration", torch.tensor([[1.0, 0.0], [1.0, 0.0]]))  # as the head's
         self.direct, self.out = nn.Linear(_TRAITS, 2), nn.Linear(_WIDTH, 2)
         self.hidden = nn.Sequential(nn.Linear(_TRAITS, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU())
-        for parameter in (*self.direct.parameters(), *self.out.parameters()):
-            nn.init.zeros_(parameter)
 
     def ballot(self, opinion: Opinion, sighting: Sighting, queries: Tensor) -> Ballot:
         count = min(_NOMINEES, len(opinion.boxes), len(sighting.boxes))
         ours, our_boxes = opinion.logits.topk(count)
-        theirs, their_boxes = corrected_logits(sighting, queries, self.corrections[opinion.names]).topk(count)
+        theirs, their_boxes = sighting.corrected_logits(queries, self.corrections[opinion.names]).topk(count)
         boxes = torch.cat([opinion.boxes[our_boxes], sighting.boxes[their_boxes]], dim=1)
         own = torch.cat([ours, theirs], dim=1).clamp(min=-10)
         support = _support(boxes, own.sigmoid())
@@ -86,8 +85,23 @@ class Fusion(nn.Module):
         return sums[..., :4] / sums[..., 4:], calibrated(logits, ballot.names, self.calibration)
 
 
-def corrected_logits(sighting: Sighting, queries: Tensor, corrections: Tensor) -> Tensor:
-    return sighting.logits(queries + corrections[:, :-1]) + corrections[:, -1:] + OWLVIT_SHIFT
+class FusedHead(RegionHead):
+    """All that a file of format 3 holds."""
+
+    def __init__(self, shape: HeadShape, query_width: int, base_model: str) -> None:
+        super().__init__(shape)
+        self.arbiter, self.base_model = Fusion(len(shape.names), query_width), base_model  # SmolVLM's identity
+
+    @classmethod
+    def stored(cls, metadata: dict[str, str], tensors: dict[str, Tensor]) -> "FusedHead":
+        shape, query_width = json.loads(metadata["shape"]), tensors["arbiter.corrections"].shape[1] - 1
+        head = cls(HeadShape(**{**shape, "names": tuple(shape["names"])}), query_width, metadata["base_model"])
+        head.load_state_dict(tensors)
+        return head
+
+    @property
+    def corrections(self) -> Tensor:
+        return self.arbiter.corrections
 
 
 def _support(boxes: Tensor, beliefs: Tensor) -> Tensor:

@@ -1,8 +1,11 @@
 import pytest
 import torch
 
+from tests.fakes.hash_model import picture
+from vision_decode import Engine
 from vision_decode.geometry.limits import Limits
-from vision_decode.models.finders.region_head.spelling import Spelling
+from vision_decode.models.finders.owlvit.network import SUBFOLDER
+from vision_decode.models.finders.region_head.format_3.spelling import Spelling
 from vision_decode.tokens import Kind
 
 SPOON = (0.48, 0.16, 0.71, 0.81)
@@ -45,13 +48,19 @@ def test_a_region_gives_just_those_of_the_whole_images_boxes_that_lie_in_it():
     assert spelled(boxes, scores, limits) == inside != []
 
 
-@pytest.mark.real_model
-def test_the_coffee_has_one_spoon_and_its_mask_and_point_are_on_it(real_engine, photos):
-    photo = photos / "coffee.jpg"
-    assert len(real_engine.detect(photo, "spoon").objects) == 1
-    assert not real_engine.detect(photo, "spoon", roi=(0.5, 0.6, 0.8, 0.9)).objects  # only its bowl is there
-    (spoon,), (point,) = real_engine.segment(photo, "spoon").objects, real_engine.point(photo, "spoon").points
-    height, width = spoon.mask.shape
-    assert spoon.mask[int(0.7 * height), int(0.6 * width)]  # its bowl
-    assert not spoon.mask[int(0.35 * height), int(0.55 * width)]  # the coffee, which its box holds too
-    assert (point.x, point.y) == pytest.approx((0.6, 0.7), abs=0.06)
+def test_it_serves_and_steps_after_the_prompt_run_only_the_head(tiny_model, head_of_format_3, monkeypatch):
+    with Engine(tiny_model, "cpu", "float32", head=head_of_format_3) as engine:
+        engine.detect(picture(6), "dog", max_objects=1)
+        decoder, runs = engine._roles.answerer.backbone.decoder, []
+        run = decoder.run
+        monkeypatch.setattr(decoder, "run", lambda *arguments: (runs.append(1), run(*arguments))[1])
+        assert len(engine.detect(picture(6), "bolt", max_objects=5, threshold=0).objects) == 5
+    assert len(runs) == 1
+
+
+def test_the_fast_model_uses_its_corrections(tiny_model, head_of_format_3):
+    scores = []
+    for head in (None, head_of_format_3):
+        with Engine(tiny_model / SUBFOLDER, "cpu", "float32", head=head) as engine:
+            scores.append(engine.detect(picture(6), "bolt", threshold=0).objects[0].score)
+    assert scores[0] != pytest.approx(scores[1], abs=1e-3)

@@ -7,26 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_decode.geometry.boxes import areas, pairwise_shared
+from vision_decode.models.finders.region_head.pooling import SAMPLES, cell_weights, outline, sample_points, scaled
 
-_SAMPLES = 8  # a side
-_REACH = 0.8  # from a box's centre, in sizes of the box
 _EDGE_CHANNELS = 16
 _SAME_OBJECT_IOU = 0.5
-
-
-def scaled(boxes: Tensor, factor: float) -> Tensor:
-    """About each box's centre."""
-    growth = (boxes[:, 2:] - boxes[:, :2]) * (factor - 1) / 2
-    return boxes + torch.cat([-growth, growth], dim=1)
-
-
-def cell_weights(boxes: Tensor, grid: int) -> Tensor:
-    """[boxes, cells]: weights that average a square grid over each box."""
-    edges = torch.arange(grid + 1, device=boxes.device) / grid
-    covered = torch.minimum(boxes[:, 2:, None], edges[1:]) - torch.maximum(boxes[:, :2, None], edges[:-1])
-    covered = covered.clamp(min=0)
-    x, y = (covered / covered.sum(-1, keepdim=True).clamp(min=1e-6)).unbind(1)
-    return (y[:, :, None] * x[:, None, :]).flatten(1)
 
 
 @dataclass(frozen=True)
@@ -40,31 +24,23 @@ class Refined:
 class BoxRefiner(nn.Module):
     """Samples a grid over each box and a margin around it, and moves the box's sides."""
 
-    offsets: Tensor
-
     def __init__(self, width: int, grid: int) -> None:
         super().__init__()
         self.grid = grid
-        steps = torch.linspace(-1, 1, _SAMPLES)
-        self.register_buffer("offsets", torch.cartesian_prod(steps, steps).flip(1), persistent=False)
         self.edges, self.query = nn.Linear(width, _EDGE_CHANNELS), nn.Linear(width, _EDGE_CHANNELS)
-        self.read = nn.Linear((_EDGE_CHANNELS + 2) * _SAMPLES**2 + 2, width)
+        self.read = nn.Linear((_EDGE_CHANNELS + 2) * SAMPLES**2 + 2, width)
         self.own = nn.Linear(width, width)
         self.mid, self.back = nn.Linear(width, width), nn.Linear(width, width)
         self.norm = nn.LayerNorm(width)
         self.out = nn.Linear(width, 5)
-        nn.init.zeros_(self.out.weight)
-        nn.init.zeros_(self.out.bias)
 
     def forward(self, boxes: Tensor, features: Tensor, cells: Tensor, appearance: Tensor) -> Refined:
         """`cells` are the trunk's features on the fine grid, and `appearance` DINOv2's, of unit length."""
-        count, grid = len(boxes), self.grid
-        centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-        points = 2 * (centres[:, None] + (_REACH * sizes[:, None] + 0.4 / grid) * self.offsets) - 1
-        edges = _sample(self.edges(cells).T.reshape(1, -1, grid, grid), points[None])[0].transpose(0, 1)
-        # Likeness to the box's middle outlines an object of any class, with nothing to learn by heart.
+        grid, sizes, points = self.grid, boxes[:, 2:] - boxes[:, :2], sample_points(boxes, self.grid)
+        maps = self.edges(cells).T.reshape(1, -1, grid, grid).float()
+        edges = F.grid_sample(maps, points[None], align_corners=False)[0].transpose(0, 1)
         core = F.normalize(cell_weights(scaled(boxes, 0.5), grid) @ appearance, dim=-1)
-        like_core = _sample((core @ appearance.T).view(count, 1, grid, grid), points[:, None]).flatten(1)
+        like_core = outline(core, appearance, points)
         like_query = (edges * self.query(features)[:, :, None]).mean(1)
         seen = torch.cat([edges.flatten(1), 4 * like_core - 2, 3 * like_query, (sizes + 1e-3).log() + 2], dim=1)
         x = F.silu(self.read(seen) + self.own(features))
@@ -81,8 +57,6 @@ class Rescorer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.own, self.others, self.out = nn.Linear(width, width), nn.Linear(9, width), nn.Linear(width, 1)
-        nn.init.zeros_(self.out.weight)
-        nn.init.zeros_(self.out.bias)
 
     def forward(self, logits: Tensor, features: Tensor, relations: Tensor) -> Tensor:
         first = logits.detach()
@@ -95,10 +69,6 @@ class Rescorer(nn.Module):
         hidden = F.silu(self.own(features) + self.others(context.permute(1, 2, 0)))
         corrected: Tensor = logits + self.out(hidden)[..., 0].float()
         return corrected
-
-
-def _sample(maps: Tensor, points: Tensor) -> Tensor:
-    return F.grid_sample(maps.float(), points, align_corners=False)
 
 
 def _relations(boxes: Tensor, likeness: Tensor) -> Tensor:

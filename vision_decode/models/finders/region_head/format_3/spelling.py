@@ -8,24 +8,11 @@ import torch
 from torch import Tensor
 
 from vision_decode.device.transfer import to_device
-from vision_decode.geometry.boxes import pairwise_iou
 from vision_decode.geometry.limits import Limits
 from vision_decode.models.finders.suppression import suppression
 from vision_decode.tokens import BINS, Kind
 
-_VOTE_IOU = 0.5
 _NOTHING = -1e4  # finite, so that a step with no candidates left still samples
-
-
-def voted(boxes: Tensor, logits: Tensor) -> Tensor:
-    """[phrases, candidates, 4]: each box as the mean of those like it, weighted by the phrase's belief in them.
-
-    One cell's guess at a box is rough, and the errors of its neighbours largely cancel it.
-    """
-    ious = pairwise_iou(boxes, boxes).fill_diagonal_(1)
-    beliefs = logits.sigmoid().square().clamp(min=1e-12)[..., None]
-    sums = (ious * (ious > _VOTE_IOU)) @ torch.cat([beliefs * boxes, beliefs], dim=-1)
-    return sums[..., :4] / sums[..., 4:]
 
 
 class Spelling:
