@@ -27,6 +27,7 @@ from vision_decode.models.finders.owlvit import network as owlvit
 from vision_decode.models.finders.region_head.file import FILE_NAME, TrainedHead, save_head
 from vision_decode.models.finders.region_head.format_3 import network as format_3
 from vision_decode.models.finders.region_head.format_3.fusion import FusedHead
+from vision_decode.models.finders.region_head.names import worded_queries
 from vision_decode.models.finders.region_head.network import HeadShape, RegionHead
 from vision_decode.models.finders.region_head.pooling import pooled
 from vision_decode.models.segmenters.sam2 import model as sam2
@@ -67,7 +68,7 @@ def write_tiny_smolvlm(folder):
 
     write_tiny_owlvit(folder / owlvit.SUBFOLDER, {**shared, "num_attention_heads": 2})
     network, head = owlvit.OwlVit(folder, FLOAT32), RegionHead(HeadShape(("cat", "dog"), 32, 32, 32))
-    head.queries.copy_(network.queries([network.tokens(name) for name in head.shape.names]))
+    head.queries.copy_(worded_queries(network, head.shape.names))
     dinov2, tile = Dinov2(folder, 8, 8, FLOAT32), torch.from_numpy(np.array(picture(0, (96, 96))))
     head.read_states.standardise((seen := network.look(tile)).states)
     head.read_cells.standardise(pooled(seen.boxes, dinov2(tile)[-1]))

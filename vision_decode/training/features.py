@@ -21,6 +21,7 @@ from vision_decode.datasets.photos import Corners, Photo
 from vision_decode.geometry.boxes import WHOLE, Rectangle
 from vision_decode.models.dinov2 import Dinov2
 from vision_decode.models.finders.owlvit.network import OwlVit, Sighting
+from vision_decode.models.finders.region_head.names import worded_queries
 from vision_decode.models.finders.region_head.pooling import pooled
 from vision_decode.models.towers import shrunk_tile
 
@@ -73,7 +74,7 @@ class TrainingView:
 class FeatureCache:
     def __init__(self, folder: Path, dinov2: Dinov2, owlvit: OwlVit) -> None:
         self.folder, self.dinov2, self.owlvit = folder, dinov2, owlvit
-        self._query = cache(lambda text: owlvit.queries([owlvit.tokens(text)]))
+        self._query = cache(lambda text: worded_queries(owlvit, [text]))
 
     @torch.no_grad()
     def queries(self, texts: list[str]) -> Tensor:

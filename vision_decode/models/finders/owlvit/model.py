@@ -25,7 +25,7 @@ from vision_decode.models.finders.owlvit.network import OwlVit, Sighting
 from vision_decode.models.finders.owlvit.plain_scores import PlainScores
 from vision_decode.models.finders.region_head.file import PACKAGED, TrainedHead, load_head
 from vision_decode.models.finders.region_head.format_3.fusion import FusedHead
-from vision_decode.models.finders.region_head.names import phrases_of
+from vision_decode.models.finders.region_head.names import WORDINGS, phrases_of, worded_queries
 from vision_decode.models.finders.region_head.pooling import pooled
 from vision_decode.models.registry import ModelOptions
 from vision_decode.models.roles import FinderInfo
@@ -87,6 +87,7 @@ class OwlVitFinder:
         self._names = head.shape.names if head else ()
         none = torch.zeros(1, owlvit.query_width + 1, device=self._device)
         self._scorer: Any = PlainScores(head.corrections) if isinstance(head, FusedHead) else head or PlainScores(none)
+        self._wordings = WORDINGS if head is self._scorer else WORDINGS[:1]  # as each was fitted
         self.queries = Recent[str, Tensor](_KEPT_QUERIES)  # a camera or a job asks the same phrases of every picture
         self._sights = Recent[bytes, Sight](_KEPT_SIGHTS)
         self._batched: Batched[Sight] | None = None
@@ -177,5 +178,5 @@ class OwlVitFinder:
     def queries_of(self, texts: Sequence[str]) -> Tensor:
         known = {text: query for text in texts if (query := self.queries.get(text)) is not None}
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
-            known |= zip(new, self.owlvit.queries([self.owlvit.tokens(text) for text in new]), strict=True)
+            known |= zip(new, worded_queries(self.owlvit, new, self._wordings), strict=True)
         return torch.stack([self.queries.keep(text, known[text]) for text in texts])
