@@ -27,6 +27,7 @@ _CLOSER_LOOKS = 3  # at most. A large image that gives a reason for more is like
 # For an image, and for a large one, in shares of its area: a closer look's window, and a box that is a reason for one.
 _WINDOW, _SMALL = (0.25, 0.125), (0.01, 0.02)
 _LONGEST_WINDOW = 1.5  # times its shorter side
+_PANORAMA = 2.5  # times as long as it is wide. One look squeezes its objects too thin to give hints
 _PLACES = 17  # for a window, along each side
 _LEAST_HINT = 0.05  # the score of a small box that counts at all
 _REASON = 0.12  # the sum of the hints in a window
@@ -52,6 +53,8 @@ def auto_tiles(width: int, height: int) -> int:
 def closer_looks(width: int, height: int, side: int, first_look: Sequence[Box]) -> list[Rectangle]:
     """Windows round the small boxes of a look of `side` pixels squared. It misses most small objects, but not all."""
     large = width * height >= LARGE_IMAGE * side**2
+    if large and max(width, height) > _PANORAMA * min(width, height):
+        return windows_of(width, height, auto_tiles(width, height))
     corners, scores = np.reshape([box.corners for box in first_look], (-1, 4)), np.array([b.score for b in first_look])
     # A sure box has little to gain itself, but may have neighbours.
     hints = np.minimum(scores, 1 + _REASON - scores) * (scores >= _LEAST_HINT) * (areas(corners) < _SMALL[large])

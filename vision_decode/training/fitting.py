@@ -22,6 +22,7 @@ from vision_decode.training.features import FeatureCache, TrainingView
 from vision_decode.training.losses import TrainingExample, losses
 
 _MIN_PHOTOS_OF_A_NAME = 4
+_HALF_TRUSTED = 100  # photos. The vector of a name with fewer is mostly what it learned by heart
 _BATCH = 8
 _RATE = 1.5e-3
 _WEIGHT_DECAY = 0.3
@@ -118,6 +119,9 @@ def fit(head: RegionHead, photos: Sequence[Photo], features: FeatureCache, sched
         torch.save((epoch + 1, head.state_dict(), optimiser.state_dict()), partial)
         partial.replace(checkpoint)
     head.eval()
+    if not schedule.tuning:
+        shown = torch.tensor(list(map(_photos_by_name(photos).get, head.shape.names)))
+        head.name_vectors.data.mul_((shown / (shown + _HALF_TRUSTED))[:, None])
 
 
 def _examples(

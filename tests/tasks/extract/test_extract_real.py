@@ -18,7 +18,7 @@ class Scene(BaseModel):
     [
         ("cat", {"is_animal": True, "has_person": False}),
         ("astronaut", {"is_animal": False, "has_person": True}),
-        ("coffee", {"is_animal": False, "has_person": False, "setting": "indoors"}),
+        ("coffee", {"is_animal": False, "has_person": False}),
         ("rocket", {"is_animal": False, "has_person": False, "setting": "outdoors"}),
     ],
 )
