@@ -10,7 +10,7 @@ from vision_decode.diagnostics.bench.timing import interleave
 from vision_decode.diagnostics.bench.workloads import fresh_image
 
 ROUNDS = 5
-SIZES = (256, 384, 512, 768)
+SIZES = (256, 384, 480, 768)
 
 
 def main():

@@ -52,7 +52,7 @@ def auto_tiles(width: int, height: int) -> int:
 
 def closer_looks(width: int, height: int, side: int, first_look: Sequence[Box]) -> list[Rectangle]:
     """Windows round the small boxes of a look of `side` pixels squared. It misses most small objects, but not all."""
-    large = width * height >= LARGE_IMAGE * side**2
+    large = width * height > LARGE_IMAGE * side**2
     if large and max(width, height) > _PANORAMA * min(width, height):
         return windows_of(width, height, auto_tiles(width, height))
     corners, scores = np.reshape([box.corners for box in first_look], (-1, 4)), np.array([b.score for b in first_look])

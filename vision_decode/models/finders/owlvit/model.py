@@ -33,7 +33,7 @@ from vision_decode.models.towers import shrunk_tile
 from vision_decode.recent import Recent
 
 DEFAULT_THRESHOLD = 0.3
-_DEFAULT_SHARE = 2 / 3  # of the full side: 512 px of 768
+_DEFAULT_SHARE = 5 / 8  # of the full side: 480 px of 768
 _LEAST_SHARE = 1 / 3
 _PHRASES_A_STAGE = 16
 _RECORDED_PHRASES = 4  # more of them share the cost of launching the scoring operation by operation
