@@ -25,7 +25,7 @@ from vision_decode.tasks.asking import lexicon_of
 from vision_decode.tasks.describe import Described
 from vision_decode.tasks.rounds import Context, Steps, gathered, together
 from vision_decode.tasks.segment import points_on
-from vision_decode.tasks.tiles import closer_looks, merge, windows_of
+from vision_decode.tasks.tiles import CLOSER_LOOKS, closer_looks, merge, windows_of
 from vision_decode.tasks.views import VIEWS_AT_ONCE, View
 from vision_decode.tokens import BINS
 
@@ -151,7 +151,8 @@ def search_tiles(task: Locate, limits: Limits, context: Context) -> Steps[dict[s
         finder = context.finder.info
         side = cast(int, finder.image_side or context.answerer.info.image_side)
         closer = closer_looks(context.width, context.height, side, seen)
-        yield from look(closer, cast(Finder, finder.closer), dataclasses.replace(task, phrases=names, rivals=()))
+        looker = cast(Finder, finder.closer) if finder.spells or len(closer) > CLOSER_LOOKS else context.finder
+        yield from look(closer, looker, dataclasses.replace(task, phrases=names, rivals=()))
     else:
         yield from look(
             [WHOLE, *(windows_of(context.width, context.height, along) if along > 1 else [])], context.finder

@@ -23,14 +23,14 @@ _PIECES_WEIGHT = 2  # of an object that was joined, which two tiles at least hav
 _AGREEING_IOU = 0.5  # of two pieces, within what both their tiles show
 LARGE_IMAGE = 4  # times the pixels of a first look
 _AUTO_TILES = 12  # about so many cover a large image
-_CLOSER_LOOKS = 3  # at most. A large image that gives a reason for more is likely to hold something in every tile
+CLOSER_LOOKS = 3  # at most. A large image that gives a reason for more is likely to hold something in every tile
 # For an image, and for a large one, in shares of its area: a closer look's window, and a box that is a reason for one.
 _WINDOW, _SMALL = (0.25, 0.125), (0.01, 0.02)
 _LONGEST_WINDOW = 1.5  # times its shorter side
 _PANORAMA = 2.5  # times as long as it is wide. One look squeezes its objects too thin to give hints
 _PLACES = 17  # for a window, along each side
 _LEAST_HINT = 0.05  # the score of a small box that counts at all
-_REASON = 0.12  # the sum of the hints in a window
+_REASON = 0.1  # the sum of the hints in a window
 
 
 def windows_of(width: int, height: int, tiles: int) -> list[Rectangle]:
@@ -66,7 +66,7 @@ def closer_looks(width: int, height: int, side: int, first_look: Sequence[Box]) 
     off_centre = np.abs(corners[:, :2] + corners[:, 2:] - (windows[:, :2] + windows[:, 2:])[:, None]).max(-1)
     merits, chosen = held * (1 - off_centre / 10), list[Rectangle]()
     while held[best := (merits @ hints).argmax()] @ hints >= _REASON:
-        if len(chosen) == _CLOSER_LOOKS:
+        if len(chosen) == CLOSER_LOOKS:
             return windows_of(width, height, auto_tiles(width, height)) if large else chosen
         chosen.append(tuple(windows[best].tolist()))
         hints *= ~held[best]
