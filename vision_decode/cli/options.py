@@ -49,7 +49,7 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGro
         "--input-size",
         type=int,
         metavar="PX",
-        help="the side of what the model sees (default 512; 768 through transformers)",
+        help="the side of what the model sees (default 512; owlvit-b32 480; 768 through transformers)",
     )
     return group
 

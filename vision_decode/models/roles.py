@@ -52,7 +52,7 @@ class FinderInfo:
     only_names: bool = False  # it refuses any other
     reads_sentences: bool = True  # false if it knows only names, so that a description is taken apart
     points_from_masks: bool = False  # it has no better point of its own than a box's centre
-    closer: "PassFinder | None" = field(default=None, repr=False)  # looks at the tiles of `tiles="auto"`, if any
+    closer: "PassFinder | None" = field(default=None, repr=False)  # a quick one, for the tiles of `tiles="auto"`
     closer_above: int = 1024 * 512  # pixels of an image. Up to there a second look would cost more than it finds
 
 

@@ -14,7 +14,7 @@ from vision_decode.training.features import TrainingView
 
 _NOMINEES = 48  # they hold nearly every object that any box of OWL-ViT fits
 _PRESENT_PHRASES, _ABSENT_PHRASES = 6, 3  # at most, of a view
-_WITHOUT_DINOV2 = 0.15  # of the views, as in a closer look or under the fast model
+_WITHOUT_DINOV2 = 0.15  # of the views, as in tiles or under the fast model
 # How often a trained name is scored as if it were new, which is what teaches the judge other phrases.
 _NAME_DROPOUT = 0.3
 # How often that name is then its own rival, as `dog` is for a breed that no table lists.

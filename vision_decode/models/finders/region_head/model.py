@@ -1,4 +1,4 @@
-"""The finder that comes with SmolVLM: the region head over OWL-ViT and DINOv2, with OWL-ViT alone for closer looks."""
+"""The finder that comes with SmolVLM: the region head over OWL-ViT and DINOv2, with OWL-ViT alone for many tiles."""
 
 from dataclasses import replace
 from pathlib import Path
