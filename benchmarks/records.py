@@ -33,6 +33,7 @@ from vision_decode.models.answerers.calibration import log_odds_of
 from vision_decode.tasks.extract import record as extracting
 from vision_decode.tasks.extract.judging import Judged, judge
 from vision_decode.tasks.extract.values import leaves_of
+from vision_decode.training.calibration import platt_line
 
 COLOURS = ["black", "white", "gray", "red", "green", "blue", "yellow", "brown", "orange"]
 MATERIALS = ["wood", "metal", "plastic", "glass", "fabric", "ceramic", "paper", "leather"]
@@ -217,19 +218,7 @@ def fit(vlm, arguments):
     rows, fits = [row for row in kept_rows(arguments.keep) if row[:3:2] != ["count of one to four", "none"]], {}
     for kind in sorted({row[2] for row in rows} - {"", "box"}):
         beliefs, rights = torch.tensor([[log_odds_of(row[3]), row[1]] for row in rows if row[2] == kind]).T
-        weights = torch.tensor([1.0, 0.0], requires_grad=True)
-        optimiser = torch.optim.LBFGS([weights], line_search_fn="strong_wolfe", max_iter=100)
-
-        def loss(beliefs=beliefs, rights=rights, weights=weights, optimiser=optimiser):
-            optimiser.zero_grad()
-            wrong = torch.nn.functional.binary_cross_entropy_with_logits(
-                weights[0] * beliefs + weights[1], rights, reduction="sum"
-            )
-            (total := wrong + 0.5 * ((weights[0] - 1) ** 2 + weights[1] ** 2)).backward()
-            return total
-
-        optimiser.step(loss)
-        fits[kind] = tuple(round(weight, 2) for weight in weights.tolist())
+        fits[kind] = tuple(round(weight, 2) for weight in platt_line(beliefs, rights).tolist())
         print(f"{kind}: {len(rights)} values")
     print(fits)
 

@@ -19,6 +19,7 @@ from vision_decode.training.features import FeatureCache
 from vision_decode.training.fitting import asking
 
 _MIN_EXAMPLES = 20
+_UNCHANGED = (1.0, 0.0)
 _ABSENT_WEIGHT = 0.4  # every class is asked here, and users mostly ask for what is there
 _ABSENT_EMPTY = 0.97  # so that 95% still holds on other photos
 _MIN_ABSENT = 34  # with fewer, one stray box would push the threshold above most objects
@@ -73,16 +74,23 @@ def _logistic(answers: Sequence[Answers]) -> Tensor:
         for name, boxes in answer.boxes.items()
         for box, claim in zip(boxes, matches(boxes, answer.photo.boxes.get(name, [])), strict=True)
     ]
-    line = torch.tensor([1.0, 0.0], dtype=torch.float64, requires_grad=True)
     scores, right, weights = torch.tensor(outcomes, dtype=torch.float64).view(-1, 3).T
-    if min(right.sum(), (1 - right).sum()) >= _MIN_EXAMPLES:
-        optimiser = torch.optim.LBFGS([line], max_iter=100, line_search_fn="strong_wolfe")
+    if min(right.sum(), (1 - right).sum()) < _MIN_EXAMPLES:
+        return torch.tensor(_UNCHANGED)
+    return platt_line(scores.logit(1e-6), right, weights).float()
 
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            value = F.binary_cross_entropy_with_logits(line[0] * scores.logit(1e-6) + line[1], right, weights)
-            value.backward()
-            return value
 
-        optimiser.step(loss)
-    return line.detach().float()
+def platt_line(logits: Tensor, right: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The slope and the offset that turn these logits into those of being right. Few of them change little."""
+    unchanged = logits.new_tensor(_UNCHANGED)
+    line = unchanged.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([line], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = F.binary_cross_entropy_with_logits(line[0] * logits + line[1], right, weights, reduction="sum")
+        (value := value + (line - unchanged).square().sum() / 2).backward()
+        return value
+
+    optimiser.step(loss)
+    return line.detach()
