@@ -73,6 +73,18 @@ def test_a_phrase_is_encoded_once_and_so_is_a_picture(tiny, monkeypatch):
     assert (len(texts), len(looks)) == (1, 2)
 
 
+@pytest.mark.parametrize("trained", [True, False])
+def test_a_small_input_raises_the_scores_of_trained_names_and_brings_back_no_repeat(tiny, monkeypatch, trained):
+    name = min(tiny._roles.finder.info.names) if trained else "kettle"
+
+    def logits():
+        return torch.tensor([box.score for box in tiny.detect(picture(3), name, 100, 0, tiles=1).objects]).logit()
+
+    raised = logits()
+    monkeypatch.setattr(tiny._roles.finder, "_doubt", 0.0)
+    assert (raised - logits()).tolist() == pytest.approx([0.26 * trained] * len(raised), abs=0.01)
+
+
 def test_text_is_refused_with_a_model_that_writes_it(tiny):
     assert "query" not in tiny.info()["tasks"]
     with pytest.raises(InvalidRequest, match="smolvlm-256m"):
