@@ -16,6 +16,7 @@ from vision_decode.tasks.tiles import closer_looks
 from vision_decode.wire.requests import read_task, write_task
 
 SMALL = [(0.1, 0.1, 0.15, 0.16), (0.8, 0.1, 0.85, 0.16), (0.1, 0.8, 0.15, 0.86), (0.8, 0.8, 0.85, 0.86)]
+CROWD = [(x, y, x + 0.05, y + 0.06) for x in (0.1, 0.36, 0.59, 0.8) for y in (0.1, 0.47, 0.8)]
 LARGE = (0.3, 0.3, 0.7, 0.7)
 
 
@@ -49,8 +50,8 @@ def looking():
 
 @pytest.mark.parametrize(
     ("objects", "looks"),
-    [([], 1), ([LARGE], 1), ([LARGE, SMALL[0]], 2), (SMALL[:3], 4), (SMALL, 13)],
-    ids=["nothing", "one large", "one small", "three small", "a crowd"],
+    [([], 1), ([LARGE], 1), ([LARGE, SMALL[0]], 2), (SMALL[:3], 4), (SMALL, 5), (CROWD, 13)],
+    ids=["nothing", "one large", "one small", "three small", "four corners", "a crowd"],
 )
 def test_small_objects_are_found_by_default_and_only_they_cost_a_closer_look(looking, objects, looks):
     engine, seen = looking

@@ -136,7 +136,5 @@ def test_tiles_find_a_small_cup_in_a_panorama(real_engine, photos):
     ImageDraw.Draw(panorama).rectangle((0, 700, 4000, 1000), "tan")
     panorama.paste(Image.open(photos / "coffee.jpg").resize((300, 200)), (2700, 550))
     cup = ((2700 + 0.28 * 300) / 4000, (550 + 0.04 * 200) / 1000, (2700 + 0.68 * 300) / 4000, (550 + 0.77 * 200) / 1000)
-    assert matches(real_engine.detect(panorama, "cup").objects[:1], [cup]) == [0]
-    with_saucer = real_engine.detect(panorama, "cup", tiles=4).objects[0]  # as the head boxes it in a tile
-    assert with_saucer.corners == pytest.approx(cup, abs=0.04)
-    assert with_saucer.x_max - with_saucer.x_min < 2 * (cup[2] - cup[0])
+    for tiles in ("auto", 4):
+        assert matches(real_engine.detect(panorama, "cup", tiles=tiles).objects[:1], [cup]) == [0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vision_decode.geometry.boxes import Rectangle, areas, iou
+from vision_decode.geometry.boxes import Rectangle, areas, iou, shared_area
 from vision_decode.requests import MAX_TILES
 from vision_decode.results import Box
 
@@ -23,7 +23,7 @@ _PIECES_WEIGHT = 2  # of an object that was joined, which two tiles at least hav
 _AGREEING_IOU = 0.5  # of two pieces, within what both their tiles show
 LARGE_IMAGE = 4  # times the pixels of a first look
 _AUTO_TILES = 12  # about so many cover a large image
-CLOSER_LOOKS = 3  # at most. A large image that gives a reason for more is likely to hold something in every tile
+CLOSER_LOOKS = 3  # at most. A large image that gives a reason for more gets every tile that a small box touches
 # For an image, and for a large one, in shares of its area: a closer look's window, and a box that is a reason for one.
 _WINDOW, _SMALL = (0.25, 0.125), (0.01, 0.02)
 _LONGEST_WINDOW = 1.5  # times its shorter side
@@ -64,10 +64,11 @@ def closer_looks(width: int, height: int, side: int, first_look: Sequence[Box]) 
     windows = np.hstack([places * (1 - size), 1 - (1 - places) * (1 - size)])
     held = _holds(_inner(windows)[:, None], corners)
     off_centre = np.abs(corners[:, :2] + corners[:, 2:] - (windows[:, :2] + windows[:, 2:])[:, None]).max(-1)
-    merits, chosen = held * (1 - off_centre / 10), list[Rectangle]()
+    merits, chosen, small = held * (1 - off_centre / 10), list[Rectangle](), corners[hints > 0]
     while held[best := (merits @ hints).argmax()] @ hints >= _REASON:
         if len(chosen) == CLOSER_LOOKS:
-            return windows_of(width, height, auto_tiles(width, height)) if large else chosen
+            tiles = windows_of(width, height, auto_tiles(width, height))
+            return [tile for tile in tiles if shared_area(small, np.array(tile)).any()] if large else chosen
         chosen.append(tuple(windows[best].tolist()))
         hints *= ~held[best]
     return chosen
