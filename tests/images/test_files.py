@@ -182,9 +182,14 @@ def test_the_callers_pixel_limit_is_exact(photo, form):
         decode(source, side=16, max_pixels=192 * 128 - 1)
 
 
-def test_pillows_own_limit_does_not_override_the_callers(photo, monkeypatch):
+@pytest.mark.parametrize("form", COLOUR_FORMS)
+def test_pillows_own_limit_does_not_override_the_callers_and_still_holds_for_others(photo, form, monkeypatch):
+    data = COLOUR_FORMS[form](photo)
+    usual = seen(data)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert np.array_equal(seen(saved(photo, "PNG")), photo)
+    assert np.array_equal(seen(data), usual)
+    with pytest.raises(Image.DecompressionBombError):
+        photo.crop((0, 0, 9, 9))
 
 
 @pytest.mark.parametrize("form", FORMS)

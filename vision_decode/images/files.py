@@ -1,7 +1,6 @@
 """Decoding an image file's bytes. Its format is told by content, and its size checked before any pixel is read.
 
-Only the decoders named here ever see a file. `Image.open` would try all of Pillow's, one of which runs Ghostscript,
-and would apply Pillow's process-wide pixel limit in place of the caller's.
+Only the decoders named here ever see a file. `Image.open` would try all of Pillow's, one of which runs Ghostscript.
 """
 
 import io
@@ -15,6 +14,7 @@ from PIL import Image, ImageFile, TiffImagePlugin
 
 from vision_decode.errors import InvalidRequest
 from vision_decode.images.appearance import NARROW, as_viewed, image_from_samples, orientation_of, upright_size
+from vision_decode.images.pillow_limit import checked_by, limit_avif
 from vision_decode.images.sources import Admit, EncodedImage, Picture, check_size, shown_name
 
 Opener = Callable[[IO[bytes]], ImageFile.ImageFile]
@@ -85,12 +85,11 @@ def decode_file(file: EncodedImage, side: int | None, max_pixels: int, admit: Ad
     name = shown_name(file.name)
     kind = format_of(file.data, name)
     try:
-        image, orientation, size = _load(file.data, kind, name, side, max_pixels, admit)
-        viewed = as_viewed(image, orientation, side)
+        with checked_by(lambda size: check_size(name, size, max_pixels)):
+            image, orientation, size = _load(file.data, kind, name, side, max_pixels, admit)
+            viewed = as_viewed(image, orientation, side)
     except (InvalidRequest, MemoryError):
         raise
-    except Image.DecompressionBombError:  # the TIFF and GIF decoders apply Pillow's limit themselves
-        raise InvalidRequest(f"{name} has more pixels than Pillow decodes from a {kind} file. Resize it.") from None
     except Exception as error:  # decoders raise nearly every type on bad data
         raise InvalidRequest(
             f"{name} is a truncated or damaged {kind} file ({cause_of(error)}). Copy or export it again."
@@ -120,6 +119,8 @@ def _load(
     image = opener_for(kind, name)(io.BytesIO(data))
     size = image.size
     check_size(name, size, max_pixels)
+    if kind == "AVIF":
+        limit_avif(image, max_pixels)
     if kind == "JPEG" and side:
         image.draft(image.mode, (side, side))
     admit(image.width * image.height)
