@@ -20,11 +20,11 @@ from vision_decode.training.fitting import asking
 
 _MIN_EXAMPLES = 20
 _UNCHANGED = (1.0, 0.0)
-_ABSENT_WEIGHT = 0.4  # every class is asked here, and users mostly ask for what is there
+_ABSENT_WEIGHT = 0.7  # every class is asked here, and users mostly ask for what is there
 _ABSENT_EMPTY = 0.97  # so that 95% still holds on other photos
 _MIN_ABSENT = 34  # with fewer, one stray box would push the threshold above most objects
 # A slope and an offset. A name that is withheld here is a common one, and OWL-ViT mistakes a rare one more often.
-_RARER_NAMES = (0.75, -0.07)
+_RARER_NAMES = (0.75, 0.22)
 
 
 @torch.no_grad()
