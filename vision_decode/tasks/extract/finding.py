@@ -34,12 +34,11 @@ MAX_THINGS = 50  # in a list
 MAX_VIEWS = 200  # of things, in one request
 _AROUND_AN_OWNER = 1.3  # times its longer side: a bag hangs outside its box
 _NEARLY_WHOLE = 0.5  # of the image's area: a closer view than this shows no more
-_DOUBTFUL = 0.25  # of the threshold: a lower score is no sighting at all
+_DOUBTFUL = 0.2  # of the threshold: a lower score is no sighting at all
 _UNSEEN = 0.05  # of the threshold: what an object that left no trace is taken to score
 _OWNED = 0.25  # of a part's box, inside its owner's
 _AROUND_A_SIGHTING = 2  # times its longer side: cut close, a small thing is a blur that the model cannot name
 _LEAST_SIDE = 0.3  # of that view, of the image's longer side
-_TRUST = 0.5  # the share of a closer look's log-odds that is added to the finder's
 _PLACE_LEANING = 2  # times the answerer's leaning to no, which is stronger about a small thing in a wide view
 _UNTRAINED_RECALL = 0.8  # at best, so finding none of such a name is never certain
 
@@ -161,7 +160,7 @@ class Findings:
         window = self._square_around(box, _AROUND_A_SIGHTING, _LEAST_SIDE)
         said = yield from self._asker.strictly(questions.is_there(name, "").question, Focus(window))
         said += _PLACE_LEANING * self._asker.calibration.strict_leaning
-        return dataclasses.replace(box, score=chance_of(log_odds_of(box.score) + _TRUST * max(said, 0)))
+        return dataclasses.replace(box, score=chance_of(log_odds_of(box.score) + max(said, 0)))
 
     def _batched(self, search: _Search, phrase: str) -> Steps[list[Any]]:
         if (search, phrase) not in self._found:
