@@ -64,14 +64,19 @@ def closer_looks(width: int, height: int, side: int, first_look: Sequence[Box]) 
     windows = np.hstack([places * (1 - size), 1 - (1 - places) * (1 - size)])
     held = _holds(_inner(windows)[:, None], corners)
     off_centre = np.abs(corners[:, :2] + corners[:, 2:] - (windows[:, :2] + windows[:, 2:])[:, None]).max(-1)
-    merits, chosen, small = held * (1 - off_centre / 10), list[Rectangle](), corners[hints > 0]
+    merits, chosen = held * (1 - off_centre / 10), list[Rectangle]()
+    small = corners[hints > 0]
     while held[best := (merits @ hints).argmax()] @ hints >= _REASON:
         if len(chosen) == CLOSER_LOOKS:
-            tiles = windows_of(width, height, auto_tiles(width, height))
-            return [tile for tile in tiles if shared_area(small, np.array(tile)).any()] if large else chosen
+            return _tiles_touching(small, width, height) if large else chosen
         chosen.append(tuple(windows[best].tolist()))
         hints *= ~held[best]
     return chosen
+
+
+def _tiles_touching(corners: NDArray[Any], width: int, height: int) -> list[Rectangle]:
+    tiles = windows_of(width, height, auto_tiles(width, height))
+    return [tile for tile in tiles if shared_area(corners, np.array(tile)).any()]
 
 
 def merge(views: Mapping[Rectangle, Sequence[Box]]) -> list[Box]:
