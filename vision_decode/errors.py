@@ -17,6 +17,10 @@ class DeadlineExceeded(VisionDecodeError, TimeoutError):
     """The request's `timeout` passed before its answer was ready."""
 
 
+def missed(timeout: float) -> DeadlineExceeded:
+    return DeadlineExceeded(f"no answer within the timeout of {timeout:g} s")
+
+
 class Cancelled(VisionDecodeError):
     """The caller cancelled the request."""
 

@@ -91,7 +91,7 @@ async def _within(seconds: float | None, work: Awaitable[T], failure: str) -> T:
     task = asyncio.ensure_future(work)
     try:
         # Not `wait_for`, which before Python 3.12 can swallow a cancellation.
-        if not (await asyncio.wait([task], timeout=seconds))[0]:
+        if not (await asyncio.wait([task], timeout=seconds))[0] or not seconds:
             raise DeadlineExceeded(f"{failure} {seconds:g} s")
         return task.result()
     finally:

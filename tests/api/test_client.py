@@ -3,6 +3,8 @@ import io
 import socket
 import subprocess
 import sys
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,6 +87,19 @@ def test_client_and_engine_raise_the_same_errors(served, photos, tmp_path):
         with pytest.raises(kind) as remote:
             ask(served.client)
         assert str(remote.value) == str(local.value)
+
+
+def test_a_timeout_that_has_passed_is_missed_even_if_the_answer_would_be_instant(served, monkeypatch):
+    answered = Future()
+    answered.set_result(served.engine.caption(picture(0)))
+    monkeypatch.setattr(served.engine._driver, "start", lambda *_: answered)
+    monkeypatch.setattr(served.client, "_stub", lambda _: SimpleNamespace(Caption=None, StreamCaption=None))
+    for calls in (served.engine, served.client):
+        with pytest.raises(DeadlineExceeded, match="timeout of 0 s"):
+            calls.caption(picture(0), timeout=0)
+        stream = calls.stream_caption(picture(0), timeout=0)
+        with pytest.raises(DeadlineExceeded, match="timeout of 0 s"):
+            list(stream)
 
 
 def test_a_client_gets_the_engines_plan(served, monkeypatch):

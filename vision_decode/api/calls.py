@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from vision_decode.api import asks
 from vision_decode.api.asks import Prepared, as_method
 from vision_decode.api.streams import Inbox, Stream
+from vision_decode.errors import DeadlineExceeded
 from vision_decode.requests import Explain, Request
 from vision_decode.results import Box, Event, Plan, Point, Result
 
@@ -33,7 +34,12 @@ def _blocking(ask: Callable[P, Prepared[R]]) -> Callable[Concatenate["Calls", P]
 def _streaming(ask: Callable[P, Prepared[R]], _piece: type[E]) -> Callable[Concatenate["Calls", P], Stream[E, R]]:
     def method(self: "Calls", /, *arguments: P.args, **options: P.kwargs) -> Stream[E, R]:
         asked, inbox = ask(*arguments, **options), Inbox[Any]()
-        return Stream(inbox, self.submit(asked.request, inbox.put, timeout=asked.timeout), asked.backdrop())
+        try:
+            answer = self.submit(asked.request, inbox.put, timeout=asked.timeout)
+        except DeadlineExceeded as error:  # a stream raises it when it is read, however early it passed
+            answer = Future()
+            answer.set_exception(error)
+        return Stream(inbox, answer, asked.backdrop())
 
     as_method(method, ask, "stream_").__doc__ = f"`{ask.__name__}`, yielding each piece of the answer as it commits."
     return method

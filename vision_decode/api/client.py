@@ -13,7 +13,7 @@ import grpc
 
 from vision_decode.api.calls import Calls, OnEvent
 from vision_decode.api.frame_stream import FrameStream, frames_task
-from vision_decode.errors import Unavailable, VisionDecodeError
+from vision_decode.errors import Unavailable, VisionDecodeError, missed
 from vision_decode.requests import Explain, Locate, Phrases, Request, checked_timeout, name_of
 from vision_decode.results import Event, Plan, Result
 from vision_decode.wire import MAX_MESSAGE_BYTES, access
@@ -139,7 +139,9 @@ class Client(Calls):
         try:
             patience = _FIRST_HEALTH_SECONDS if timeout is None else min(_FIRST_HEALTH_SECONDS, timeout / 2)
             method = getattr(self._stub(patience), rpc)
-            left = timeout and timeout - (time.monotonic() - started)
+            left = None
+            if timeout is not None and (left := timeout - (time.monotonic() - started)) <= 0:
+                raise missed(timeout)  # gRPC would send it all the same, and a quick answer could beat its timer
             return (method.future if future else method)(message, timeout=left, metadata=[*self._metadata.items()])
         except grpc.RpcError as error:
             raise self._explain(error, timeout) from None

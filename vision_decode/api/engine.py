@@ -15,7 +15,7 @@ from vision_decode.device.base import Device
 from vision_decode.device.opening import open_device
 from vision_decode.device.precision import choose_placement
 from vision_decode.engine.loop import Loop
-from vision_decode.errors import DeadlineExceeded, Unavailable
+from vision_decode.errors import Unavailable, missed
 from vision_decode.kernels.threads import release_threads
 from vision_decode.kv.pages import cache_pages
 from vision_decode.models.registry import ModelOptions, load_roles
@@ -131,16 +131,18 @@ class Engine(Calls):
         if self.fault:
             raise Unavailable(self.fault)
         started, answer = time.monotonic(), self._driver.start(request, on_event or (lambda _: None))
+        if timeout is None:
+            return answer
+        if (left := timeout - (time.monotonic() - started)) <= 0:
+            answer.cancel()
+            raise missed(timeout)
 
         def expire() -> None:
             with contextlib.suppress(InvalidStateError):  # answered or cancelled meanwhile
-                answer.set_exception(DeadlineExceeded(f"no answer within the timeout of {timeout:g} s"))
+                answer.set_exception(missed(timeout))
 
-        if timeout is not None and (left := timeout - (time.monotonic() - started)) <= 0:
-            expire()
-        elif timeout is not None:
-            timer = threading.Timer(left, expire)
-            timer.daemon = True
-            timer.start()
-            answer.add_done_callback(lambda _: timer.cancel())
+        timer = threading.Timer(left, expire)
+        timer.daemon = True
+        timer.start()
+        answer.add_done_callback(lambda _: timer.cancel())
         return answer

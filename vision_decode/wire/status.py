@@ -3,7 +3,7 @@
 import grpc
 from grpc import StatusCode
 
-from vision_decode.errors import DeadlineExceeded, InvalidRequest, Unavailable, VisionDecodeError
+from vision_decode.errors import DeadlineExceeded, InvalidRequest, Unavailable, VisionDecodeError, missed
 
 # Trailing metadata that tells the server's own words from those of gRPC or a proxy.
 OWN_WORDS = ("vision-decode-error", "1")
@@ -28,7 +28,7 @@ def write_details(error: BaseException) -> str:
 def read_error(error: grpc.RpcError, address: str, timeout: float | None) -> VisionDecodeError:
     code, details = error.code(), " ".join((error.details() or "").split())
     if code == StatusCode.DEADLINE_EXCEEDED and timeout is not None:
-        return DeadlineExceeded(f"no answer within the timeout of {timeout:g} s")
+        return missed(timeout)
     if OWN_WORDS in [tuple(item) for item in error.trailing_metadata() or ()]:  # type: ignore[arg-type]
         return _ERRORS.get(code, VisionDecodeError)(error.details())
     if code == StatusCode.UNAVAILABLE and "backend unhealthy" in details:
