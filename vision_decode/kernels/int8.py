@@ -30,7 +30,7 @@ def structure(pointers: str, numbers: str, *rest: tuple[str, type]) -> type[ctyp
 _Matrix = structure(
     "panels scales bias gain group_scales balance", "inputs outputs gated centred", ("eps", ctypes.c_double)
 )
-_Attention = structure("qkv y groups notes", "windows tokens heads size")
+_Attention = structure("qkv y groups notes", "windows tokens heads size", ("rounded", ctypes.c_void_p))
 _Windows = structure("qkv padding y", "rows columns side stride heads size")
 _Paging = structure("cache table firsts positions new_cells", "cells stride tokens kv_heads head_size")
 _Choice = structure("logits masks samples beliefs", "rows size mask_bytes")
@@ -137,14 +137,34 @@ def fits_full_attention(qkv: Tensor, heads: int) -> bool:
 
 def full_attention(qkv: Tensor, heads: int) -> Tensor:
     assert fits_full_attention(qkv, heads)
-    qkv = qkv.float().contiguous()
-    tokens, size, windows = qkv.shape[-2], qkv.shape[-1] // (3 * heads), qkv.shape[:-2].numel()
-    y = torch.empty(*qkv.shape[:-1], heads * size)
-    groups = _groups(windows * heads * (tokens * -(-size // GROUP) + size * -(-tokens // GROUP)))
-    notes = torch.empty(windows * heads, 2, max(_HEAD_SIZES))
-    work = _Attention(*(tensor.data_ptr() for tensor in (qkv, y, groups, notes)), windows, tokens, heads, size)
+    qkv, y = qkv.float().contiguous(), torch.empty(*qkv.shape[:-1], qkv.shape[-1] // 3)
+    work, _kept = _attention(qkv, heads)
+    work.y = y.data_ptr()
     library().full_attention(ctypes.addressof(work), kernel_threads())
     return y
+
+
+def fits_self_attention(qkv: Int8Matrix, out: Int8Matrix, x: Tensor, heads: int) -> bool:
+    alike = 3 * qkv.inputs == qkv.outputs == 3 * out.inputs == 3 * heads * GROUP
+    return alike and not out.prepares_input and 0 < x.shape[-2] <= _MOST_TOKENS
+
+
+def self_attention(qkv: Int8Matrix, out: Int8Matrix, x: Tensor, heads: int) -> None:
+    """The same bits as `out(full_attention(qkv(x)), add_to=x)`, in one call."""
+    assert fits_self_attention(qkv, out, x, heads)
+    rounded = _groups(_rows(x, qkv.inputs, x, out.outputs) * heads)
+    work, _kept = _attention(torch.empty(*x.shape[:-1], qkv.outputs), heads)
+    work.rounded = rounded.data_ptr()
+    library().self_attention(qkv.address, out.address, x.data_ptr(), ctypes.addressof(work), kernel_threads())
+
+
+def _attention(qkv: Tensor, heads: int) -> tuple[ctypes.Structure, tuple[Tensor, ...]]:
+    """With no place for the result yet, and the tensors that it points to."""
+    tokens, size, windows = qkv.shape[-2], qkv.shape[-1] // (3 * heads), qkv.shape[:-2].numel()
+    groups = _groups(windows * heads * (tokens * -(-size // GROUP) + size * -(-tokens // GROUP)))
+    notes = torch.empty(windows * heads, 2, max(_HEAD_SIZES))
+    work = _Attention(qkv.data_ptr(), None, groups.data_ptr(), notes.data_ptr(), windows, tokens, heads, size)
+    return work, (qkv, groups, notes)
 
 
 def window_attention(qkv: Tensor, padding: Tensor, heads: int, side: int, stride: int) -> Tensor:

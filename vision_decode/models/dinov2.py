@@ -84,5 +84,4 @@ def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: P
         fc1=linear("mlp.fc1", norm="norm2"),
         fc2=linear("mlp.fc2", gain="layer_scale2"),
         heads=config.num_attention_heads,
-        int8=placement.int8,
     )

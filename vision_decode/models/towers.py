@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
-from vision_decode.models.layers import LayerNorm, Linear, feed_forward, full_attention
+from vision_decode.models.layers import LayerNorm, Linear, feed_forward, self_attention
 
 Colours = tuple[Sequence[float], Sequence[float]]  # the mean and the deviation of red, green and blue, out of 1
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -74,10 +74,9 @@ class TowerBlock:
     fc1: Linear
     fc2: Linear
     heads: int
-    int8: bool
 
     def update(self, x: Tensor) -> None:
-        self.out(full_attention(self.qkv(x), self.heads, in_int8=self.int8), add_to=x)
+        self_attention(self.qkv, self.out, x, self.heads)
         feed_forward(self.fc1, self.fc2, x)
 
 

@@ -13,6 +13,7 @@ typedef struct {
     Group *groups;    /* for each window and head, its keys [size / N, tokens] and its values [tokens / N, size] */
     float *notes;     /* for each window and head, a `Notes` */
     long windows, tokens, heads, size;
+    Group *rounded;   /* if given, heads are N wide, `qkv` is [3, heads, windows, tokens, N], and this takes y's place */
 } Attention;
 
 typedef struct {
@@ -21,20 +22,20 @@ typedef struct {
 
 typedef struct {
     const float *q, *k, *v;
-    float *y;
     Rows keys, values;
     Notes *notes;
-    long stride, size_groups, token_groups;
+    long stride, size_groups, token_groups, first_row, number;
 } Head;
 
 INLINE Head head_at(const Attention *a, long index) {
-    const long width = a->heads * a->size, first = index / a->heads * a->tokens * width, at = index % a->heads * a->size;
+    const long width = a->heads * a->size, first = index / a->heads * a->tokens, number = index % a->heads;
     const long size_groups = PARTS(a->size, N), token_groups = PARTS(a->tokens, N);
-    const float *q = a->qkv + 3 * first + at;
+    const long stride = a->rounded ? N : 3 * width, apart = a->rounded ? a->windows * a->tokens * N : a->size;
+    const float *q = a->qkv + first * stride + number * apart;
     Group *keys = a->groups + index * (a->tokens * size_groups + a->size * token_groups);
     Group *values = keys + a->tokens * size_groups;
-    return (Head){q, q + width, q + 2 * width, a->y + first + at, {keys, a->tokens}, {values, a->size},
-                  (Notes *)a->notes + index, 3 * width, size_groups, token_groups};
+    return (Head){q, q + a->heads * apart, q + 2 * a->heads * apart, {keys, a->tokens}, {values, a->size},
+                  (Notes *)a->notes + index, stride, size_groups, token_groups, first, number};
 }
 
 /* Tokens lie too far apart for the processor to see what comes next. */
@@ -157,8 +158,9 @@ static void attend(const Attention *a, const Head *h, long first) {
         }
         for (long g = 0; g < groups; g++) FLOATS(steps[g] + i) *= 1 / sum;
     }
-    const long width = a->heads * size;
-    float *y = h->y + first * width;
+    float own[N][N] ALIGNED;
+    const long width = a->rounded ? N : a->heads * size;
+    float *y = a->rounded ? own[0] : a->y + (h->first_row + first) * width + h->number * size;
     multiply(size, h->values, &(Panel){weights, groups, columns, steps[0], y, width}, out);
     for (long t = 0; t < count; t += SIDE)
         for (long i = 0; i < size; i += SIDE) {
@@ -169,6 +171,12 @@ static void attend(const Attention *a, const Head *h, long first) {
             UNROLL for (int j = 0; j < SIDE; j++)
                 if (t + j < count) *(Side *)(y + (t + j) * width + i) = square[j] + mean;
         }
+    if (!a->rounded) return;
+    for (long t = 0; t < count; t++) scales[t] = step_for(own[t], 1);
+    for (long t = 0; t < count; t++) {
+        const Rows to = row_at(a->rounded, a->heads, a->windows * a->tokens, h->first_row + first + t);
+        round_group(own[t], scales[t], to.first + h->number * to.stride);
+    }
 }
 
 static void team_full_attention(Team *team, const Attention *a) {
@@ -182,4 +190,12 @@ static void team_full_attention(Team *team, const Attention *a) {
         const Head head = head_at(a, piece / parts);
         attend(a, &head, piece % parts * N);
     }
+}
+
+/* x += out(attention(qkv(x))). Each head lies in one piece of memory, which spares the caches and the page tables. */
+static void team_self_attention(Team *team, const Matrix *qkv, const Matrix *out, float *x, const Attention *a) {
+    const long rows = a->windows * a->tokens;
+    team_linear(team, qkv, x, a->rounded, rows, (Target){(float *)a->qkv, .panel_rows = rows});
+    team_full_attention(team, a);
+    team_product(team, out, a->rounded, rows, (Target){x, .add = 1});
 }

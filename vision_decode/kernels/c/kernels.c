@@ -39,6 +39,21 @@ static void full_attention_job(Team *team, void *attention) { team_full_attentio
 
 void full_attention(Attention *attention, long threads) { run(full_attention_job, attention, threads); }
 
+typedef struct {
+    const Matrix *qkv, *out;
+    float *x;
+    const Attention *attention;
+} SelfAttention;
+
+static void self_attention_job(Team *team, void *arguments) {
+    const SelfAttention *s = arguments;
+    team_self_attention(team, s->qkv, s->out, s->x, s->attention);
+}
+
+void self_attention(const Matrix *qkv, const Matrix *out, float *x, const Attention *attention, long threads) {
+    run(self_attention_job, &(SelfAttention){qkv, out, x, attention}, threads);
+}
+
 static void window_attention_job(Team *team, void *windows) { team_window_attention(team, windows); }
 
 void window_attention(Windows *windows, long threads) { run(window_attention_job, windows, threads); }

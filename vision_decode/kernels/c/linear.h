@@ -5,6 +5,10 @@
 
 #define BLOCK_ROWS (12 * TILE_ROWS) /* their sums stay in the nearest cache while a panel passes by */
 
+/* The work that a thread takes at once, in rows times slabs. A long run keeps a block of rows in one thread's cache. */
+#define SHORT_RUN (256 * TILE_ROWS)
+#define LONG_RUN (576 * BLOCK_ROWS)
+
 enum { IDENTITY, GELU, SILU };
 
 typedef struct {
@@ -22,7 +26,15 @@ typedef struct {
     float *floats;
     long add, activation;
     Group *groups;
+    long panel_rows; /* if not 0, `floats` is [panels, panel_rows, N] */
 } Target;
+
+/* From one row of a target's floats to the next. */
+INLINE long stride_of(const Matrix *m, const Target *target) { return target->panel_rows ? N : m->outputs; }
+
+INLINE float *floats_at(const Matrix *m, const Target *target, long row, long p) {
+    return target->floats ? target->floats + row * stride_of(m, target) + p * N * MAX(target->panel_rows, 1) : NULL;
+}
 
 static void team_pack(Team *team, const Matrix *m, const float *weights) {
     const long groups = PARTS(m->inputs, N);
@@ -76,8 +88,8 @@ INLINE void finish(const Matrix *m, long first, long count, long p, float sums[]
     Floats scales[VECTORS], bias[VECTORS];
     EACH(i) scales[i / LANES] = FLOATS(m->scales + p * N + i), bias[i / LANES] = FLOATS(m->bias + p * N + i);
 #define OUTPUT(r, i) (FLOATS(sums[r] + i) * scales[i / LANES] + bias[i / LANES])
-    const long width = MIN(N, m->outputs - p * N), stride = m->outputs;
-    float *to = target->floats + first * stride + p * N;
+    const long width = MIN(N, m->outputs - p * N), stride = stride_of(m, target);
+    float *to = floats_at(m, target, first, p);
     if (!target->activation && !target->groups && width == N) {
         if (target->add) for (long r = 0; r < count; r++) EACH(i) FLOATS(to + r * stride + i) += OUTPUT(r, i);
         else for (long r = 0; r < count; r++) EACH(i) FLOATS(to + r * stride + i) = OUTPUT(r, i);
@@ -105,24 +117,31 @@ INLINE Rows block_at(Group *x, long groups, long rows, long first) {
     return (Rows){x + first * groups, MIN(block_size(rows), rows - first)};
 }
 
+INLINE Rows row_at(Group *x, long groups, long rows, long row) {
+    const long within = row % block_size(rows);
+    return from_row(block_at(x, groups, rows, row - within), within);
+}
+
 static void team_product(Team *team, const Matrix *m, Group *x, long rows, Target target) {
     const long groups = PARTS(m->inputs, N), panels = PARTS(m->outputs, N);
     const long size = block_size(rows);
-    SHARE(piece, PARTS(rows, size) * panels, 1 + 256 * TILE_ROWS / size / groups) {
+    SHARE(piece, PARTS(rows, size) * panels, 1 + (rows < STRIP_ROWS ? SHORT_RUN : LONG_RUN) / size / groups) {
         const long first = piece / panels * size, p = piece % panels, width = MIN(N, m->outputs - p * N);
         const float *scales = m->group_scales ? m->group_scales + p * groups * N : NULL;
-        const float *to = target.floats ? target.floats + first * m->outputs + p * N : NULL;
-        const Panel panel = {m->panels + p * groups * N * N, groups, width, scales, to, m->outputs, first ? MET : UNMET};
         const long count = MIN(size, rows - first);
+        Group *rounded = target.groups ? target.groups + first * panels + p * count : NULL;
+        const float *to = rounded ? (float *)rounded : floats_at(m, &target, first, p);
+        const long stride = rounded ? sizeof(Group) / sizeof(float) : stride_of(m, &target);
+        const Panel panel = {m->panels + p * groups * N * N, groups, width, scales, to, stride, .has_next = 1};
         float out[BLOCK_ROWS][N] ALIGNED, steps[BLOCK_ROWS];
         if (width < N) memset(out, 0, count * sizeof *out);
         fetch(m->scales + p * N, N * sizeof(float));
         fetch(m->bias + p * N, N * sizeof(float));
         multiply(count, block_at(x, groups, rows, first), &panel, out);
         finish(m, first, count, p, out, &target);
-        if (!target.groups) continue;
+        if (!rounded) continue;
         for (long r = 0; r < count; r++) steps[r] = step_for(out[r], 1);
-        for (long r = 0; r < count; r++) round_group(out[r], steps[r], target.groups + first * panels + p * count + r);
+        for (long r = 0; r < count; r++) round_group(out[r], steps[r], rounded + r);
     }
 }
 
@@ -137,11 +156,9 @@ static void expect(Team *team, const Matrix *m) {
 /* `scratch` has a Group for each of x's. */
 static void team_linear(Team *team, const Matrix *m, const float *x, Group *scratch, long rows, Target target) {
     expect(team, m);
-    const long size = block_size(rows);
     SHARE(r, rows, 32) {
-        const Rows block = block_at(scratch, PARTS(m->inputs, N), rows, r - r % size);
         for (long i = 0; r + 2 < rows && i < m->inputs; i += 16) __builtin_prefetch(x + (r + 2) * m->inputs * (1 + m->gated) + i);
-        prepare_row(m, x + r * m->inputs * (1 + m->gated), from_row(block, r % size));
+        prepare_row(m, x + r * m->inputs * (1 + m->gated), row_at(scratch, PARTS(m->inputs, N), rows, r));
     }
     team_product(team, m, scratch, rows, target);
 }

@@ -3,6 +3,7 @@
 #include "rounding.h"
 
 #define TILE_ROWS 6
+#define STRIP_ROWS (4 * TILE_ROWS) /* with fewer the limit is memory, which slabs read in order */
 #define FETCHING_TILES 8 /* that share the fetching of the next slab, which in one burst would stall them */
 
 typedef struct {
@@ -11,7 +12,7 @@ typedef struct {
     const float *scales; /* [groups, N] if its columns have a scale for each group */
     const float *target; /* where the caller will put the result, if it is worth fetching meanwhile */
     long target_stride;
-    enum { FRESH, MET, UNMET } reach; /* just written; weights that rows before these have met; weights still in memory */
+    int has_next; /* the panel that follows it in memory is the next to be used */
 } Panel;
 
 /* One group of a panel. */
@@ -103,11 +104,11 @@ INLINE void add_strips(const int scaled, long rows, Rows a, const Panel *panel, 
             const long first = MIN(next, rows - TILE_ROWS); /* the last tile may overlap the one before */
             Floats totals[TILE_ROWS][2] = {0};
 #define EACH_TOTAL UNROLL for (int r = 0; r < TILE_ROWS; r++) UNROLL for (int c = 0; c < 2; c++)
-            if (panel->target) EACH_TOTAL __builtin_prefetch(panel->target + (first + r) * panel->target_stride + strip + c * LANES, 1, 2);
+            if (panel->target) EACH_TOTAL __builtin_prefetch(panel->target + (first + r) * panel->target_stride + strip + c * LANES, 1);
             for (long g = 0; g < panel->groups; g++) {
                 const Group *inputs = a.first + g * a.stride + first;
                 Sums sums;
-                if (panel->reach == MET) UNROLL for (int i = 0; i < 3; i++) __builtin_prefetch(ahead, 0, 2), ahead += 64;
+                if (panel->has_next) UNROLL for (int i = 0; i < 3; i++) __builtin_prefetch(ahead, 0, 2), ahead += 64;
                 sum_group(TILE_ROWS, 2, 0, inputs, panel->bytes + g * N * N + DEPTH * strip, sums);
                 EACH_TOTAL {
                     Floats sum = sums_of(sums[r / STACKED], r % STACKED, c);
@@ -121,7 +122,7 @@ INLINE void add_strips(const int scaled, long rows, Rows a, const Panel *panel, 
 
 /* out = a·panel */
 static __attribute__((noinline)) void multiply(long rows, Rows a, const Panel *panel, float out[][N]) {
-    const int in_strips = LANES == 16 && rows >= FETCHING_TILES * TILE_ROWS && panel->reach != UNMET;
+    const int in_strips = LANES == 16 && rows >= STRIP_ROWS;
     if (in_strips && panel->scales) add_strips(1, rows, a, panel, out);
     else if (in_strips) add_strips(0, rows, a, panel, out);
     else if (panel->scales) add_slabs(1, rows, a, panel, out);

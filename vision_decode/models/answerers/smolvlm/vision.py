@@ -29,7 +29,6 @@ def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: P
         fc1=linear("mlp.fc1", norm=norm("layer_norm2")),
         fc2=linear("mlp.fc2"),
         heads=config.num_attention_heads,
-        int8=placement.int8,
     )
 
 

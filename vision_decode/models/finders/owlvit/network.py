@@ -17,7 +17,7 @@ from torch import Tensor
 from vision_decode.device.precision import Placement
 from vision_decode.device.transfer import to_device
 from vision_decode.models.checkpoints import fingerprint, folder_of, reading_checkpoint
-from vision_decode.models.layers import Linear, feed_forward, full_attention
+from vision_decode.models.layers import Linear, feed_forward, self_attention
 from vision_decode.models.packed import kept_packed
 from vision_decode.models.towers import PatchEmbedding, joined, resized_tile, stored_norm
 
@@ -69,16 +69,16 @@ class _Block:
         self._out = Linear(*joined(weights, prefix + "self_attn.out_proj"), placement)
         self._up = Linear(up * _QUICK_GELU, up_bias * _QUICK_GELU, placement, norm=norms[1])
         self._down = Linear(down / _QUICK_GELU, down_bias, placement)
-        self._heads, self._int8 = config.num_attention_heads, placement.int8
+        self._heads = config.num_attention_heads
 
     def update(self, x: Tensor, *, causal: bool = False) -> None:
         """`x` is [(images,) cells, width], or with `causal` [phrases, tokens, width]."""
         if not causal:
-            attended = full_attention(self._qkv(x), self._heads, in_int8=self._int8)
+            self_attention(self._qkv, self._out, x, self._heads)
         else:
             q, k, v = self._qkv(x).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
             attended = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        self._out(attended, add_to=x)
+            self._out(attended, add_to=x)
         feed_forward(self._up, self._down, x, "silu")
 
 
