@@ -12,7 +12,7 @@ from vision_decode.kernels.int8 import window_attention
 from vision_decode.kernels.threads import use_threads
 from vision_decode.kv.attention import PagedAttention
 from vision_decode.kv.pages import KVShape, KVStore, Places
-from vision_decode.models.layers import LayerNorm, Linear, feed_forward, full_attention
+from vision_decode.models.layers import LayerNorm, Linear, feed_forward, full_attention, self_attention
 
 CPU = torch.device("cpu")
 PLAIN = choose_placement(CPU, "float32")
@@ -70,6 +70,44 @@ def test_a_row_gets_the_same_bits_in_any_batch(int8, fine):
     alone = torch.cat([layer(row[None]) for row in x])
     for rows in (*range(2, 14), 41, 42, 71, 72, 73, 144, 145):  # each size of tile, and around the ends of blocks
         assert torch.equal(layer(x[:rows]), alone[:rows]), rows
+
+
+def normed(weight, placement, **options):
+    norm = LayerNorm(torch.ones(weight.shape[1]), torch.zeros(weight.shape[1]), 1e-5, PLAIN)
+    return Linear(weight, None, placement, norm=norm, **options)
+
+
+@pytest.mark.parametrize("inputs", [384, 768])
+def test_a_mixed_product_spares_the_neighbours_of_an_outlier_in_the_weights_and_in_a_row(int8, inputs):
+    weight, x = torch.randn(70, inputs), torch.randn(79, inputs)
+    weight[:, 100] *= 20
+    x[:, 3] *= 20
+    apart, mixed = (error(normed(weight, int8, mixed=mixed)(x), normed(weight, PLAIN)(x)) for mixed in (False, True))
+    assert mixed < min(0.02, apart)
+
+
+def test_a_mixed_row_gets_the_same_bits_in_any_batch_and_keeps_its_nan_to_itself(int8):
+    layer, x = normed(torch.randn(70, 128), int8, mixed=True), torch.randn(80, 128)
+    x[4, 9] = torch.nan
+    alone = torch.cat([layer(row[None]) for row in x])
+    assert alone.isnan().all(1).nonzero().tolist() == [[4]]
+    for rows in (2, 5, 6, 7, 73, 80):
+        torch.testing.assert_close(layer(x[:rows]), alone[:rows], rtol=0, atol=0, equal_nan=True)
+
+
+def test_the_sums_of_a_long_mixed_row_do_not_overflow(int8):
+    x = torch.randn(6, 4096).sign()
+    got, expected = (normed(x, placement, mixed=True)(x) for placement in (int8, PLAIN))
+    torch.testing.assert_close(got.diagonal(), expected.diagonal(), rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(3,), (150,), (2, 65)])
+def test_fused_attention_gives_the_bits_of_its_three_steps(int8, shape):
+    qkv, out = normed(torch.randn(384, 128) / 11, int8, mixed=True), Linear(torch.randn(128, 128), None, int8)
+    x = torch.randn(*shape, 128)
+    expected = out(full_attention(qkv(x), 2, in_int8=True), add_to=x.clone())
+    self_attention(qkv, out, x, 2)
+    assert torch.equal(x, expected)
 
 
 def test_extreme_values_do_not_overflow_and_zeros_stay_zero(int8):

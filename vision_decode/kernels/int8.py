@@ -18,6 +18,7 @@ Activation = Literal["gelu", "silu"] | None
 _ACTIVATIONS = {None: 0, "gelu": 1, "silu": 2}
 _HEAD_SIZES = range(16, 2 * GROUP + 1, 16)
 _LEAST_SPREAD = 0.1  # of the median: an input that is quiet in a sample may not be so elsewhere
+_MIXED_WIDTH = 128  # a multiple of it has eight parts to mix, and fewer would leave outliers
 _MOST_TOKENS = 8192  # their weights lie on a thread's stack
 
 
@@ -28,7 +29,7 @@ def structure(pointers: str, numbers: str, *rest: tuple[str, type]) -> type[ctyp
 
 
 _Matrix = structure(
-    "panels scales bias gain group_scales balance", "inputs outputs gated centred", ("eps", ctypes.c_double)
+    "panels scales bias gain group_scales balance", "inputs outputs gated centred mixed", ("eps", ctypes.c_double)
 )
 _Attention = structure("qkv y groups notes", "windows tokens heads size", ("rounded", ctypes.c_void_p))
 _Windows = structure("qkv padding y", "rows columns side stride heads size")
@@ -47,6 +48,7 @@ class Int8Matrix:
         gated: bool,
         fine: bool,
         sample: Tensor | None,
+        mixed: bool = False,
     ) -> None:
         self.outputs, inputs = weight.shape
         self.inputs, self._groups = inputs * (1 + gated), -(-inputs // GROUP)
@@ -54,7 +56,7 @@ class Int8Matrix:
         padding = -self.outputs % GROUP
         gain, shift, eps = norm or (None, None, 0.0)
         weight, bias = weight.float(), torch.zeros(self.outputs) if bias is None else bias.float()
-        balance = None
+        balance, mixed = None, mixed and norm is not None and not fine and inputs % _MIXED_WIDTH == 0
         if sample is not None:
             # The mean input goes into the bias, and each input trades size with its weights until the two are alike.
             mean, spread = sample.mean(0), sample.std(0)
@@ -76,7 +78,7 @@ class Int8Matrix:
             torch.zeros((self.outputs + padding) * self._groups) if fine else None,
             balance,
         )
-        self._numbers = inputs, self.outputs, gated, shift is not None, eps
+        self._numbers = inputs, self.outputs, gated, shift is not None, mixed, eps
         self._bind()
         weight = weight.contiguous()
         self._library.pack(self.address, weight.data_ptr(), kernel_threads())

@@ -15,7 +15,7 @@ from vision_decode.kernels.int8 import (
     CompiledPagedAttention,
     Int8Matrix,
     choose_greedily,
-    full_attention,
+    self_attention,
     window_attention,
 )
 
@@ -54,8 +54,11 @@ def _feed_forward(draw: _Draw) -> tuple[Tensor, Tensor]:
 
 
 def _attention(draw: _Draw) -> tuple[Tensor, Tensor]:
-    qkv = draw(70, 3, GROUP)
-    return full_attention(qkv.flatten(1), 1), F.scaled_dot_product_attention(qkv[:, 0], qkv[:, 1], qkv[:, 2])
+    x, qkv, out = draw(70, 2 * GROUP), draw(6 * GROUP, 2 * GROUP) / 16, draw(2 * GROUP, 2 * GROUP)
+    found, mixed = x.clone(), Int8Matrix(qkv, None, (torch.ones(2 * GROUP), None, 0.0), False, False, None, True)
+    self_attention(mixed, _matrix(out), found, 2)
+    heads = (F.rms_norm(x, [2 * GROUP]) @ qkv.T).view(-1, 3, 2, GROUP).permute(1, 2, 0, 3)
+    return found - x, F.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1) @ out.T
 
 
 def _windows(draw: _Draw) -> tuple[Tensor, Tensor]:

@@ -74,9 +74,8 @@ def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: P
         if gain:
             factor = weights[f"{prefix}{gain}.lambda1"]
             weight, bias = weight * factor[:, None], bias * factor
-        return Linear(
-            weight, bias, placement, norm=stored_norm(weights, prefix + norm, config, placement) if norm else None
-        )
+        before = stored_norm(weights, prefix + norm, config, placement) if norm else None
+        return Linear(weight, bias, placement, norm=before, mixed=True)
 
     return TowerBlock(
         qkv=linear(*(f"attention.attention.{name}" for name in ("query", "key", "value")), norm="norm1"),

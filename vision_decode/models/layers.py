@@ -30,7 +30,8 @@ class Linear:
     What comes just before or after a product is part of it, so that a kernel can fuse them: x goes
     through `norm` first, or with `gated` it is [gate, up] and stands for silu(gate)·up. In int8, `fine` weights have a
     scale for each 64, not one for a row, which takes 6% more memory. A `sample` of rows, as `prepared` gives them,
-    makes inputs like them round more finely.
+    makes inputs like them round more finely. `mixed` is faster for many rows that come through a norm, and as exact
+    unless a few inputs are a hundred times the rest, as in a language model.
     """
 
     def __init__(
@@ -43,11 +44,12 @@ class Linear:
         gated: bool = False,
         fine: bool = False,
         sample: Tensor | None = None,
+        mixed: bool = False,
     ) -> None:
         self.int8 = None
         if placement.int8:
             fused = (norm.weight, norm.bias, norm.eps) if norm else None
-            self.int8 = int8.Int8Matrix(weight, bias, fused, gated, fine, sample)
+            self.int8 = int8.Int8Matrix(weight, bias, fused, gated, fine, sample, mixed)
             return
         self._dtype, self.norm, self._gated = placement.dtype, norm, gated
         self._bias = None if bias is None else bias.to(placement.device, placement.dtype, copy=True)

@@ -32,17 +32,18 @@ INLINE Integers first_sums(int32_t start) {
 #define TILE_VECTORS 2
 #define PRODUCT "smmla %0.4s, %2.16b, %1.16b"
 #define inputs_at(values, next_row) vcombine_s8(vld1_s8(values), vld1_s8(next_row))
-INLINE Floats sums_of(const Integers *sums, int row, int vector) {
+INLINE Integers integers_of(const Integers *sums, int row, int vector) {
     const float64x2_t left = (float64x2_t)sums[2 * vector], right = (float64x2_t)sums[2 * vector + 1];
-    return (Floats)(row ? vzip2q_f64(left, right) : vzip1q_f64(left, right)) - ROUNDER;
+    return (Integers)(row ? vzip2q_f64(left, right) : vzip1q_f64(left, right));
 }
 #else
 #define STACKED 1
 #define TILE_VECTORS 4
 #define PRODUCT "sdot %0.4s, %1.16b, %2.4b[0]"
 #define inputs_at(values, next_row) (*(const float *)(values))
-#define sums_of(sums, row, vector) ((Floats)(sums)[vector] - ROUNDER)
+#define integers_of(sums, row, vector) ((sums)[vector])
 #endif
+#define sums_of(sums, row, vector) ((Floats)integers_of(sums, row, vector) - ROUNDER)
 
 INLINE void transpose(Side square[SIDE]) {
     const float32x4x4_t turned = vld4q_f32((const float *)square);

@@ -17,9 +17,15 @@ typedef struct {
     float *gain;          /* of the norm on the way in, if there is one, padded; it is RMS unless `centred` */
     float *group_scales;  /* [panels, groups, N], if each group of an output has a scale of its own */
     float *balance;       /* [2, padded inputs]: a factor for each input and what is then taken from it, if any */
-    long inputs, outputs, gated, centred;
+    long inputs, outputs, gated, centred, mixed;
     double eps;
 } Matrix;
+
+#ifdef SHORT_SUMS /* which hold no more than one group */
+#define IS_EVEN(m) 0
+#else
+#define IS_EVEN(m) (m)->mixed
+#endif
 
 /* Where a product goes: into `floats`, added to them if `add`, or rounded into `groups` for the next product. */
 typedef struct {
@@ -44,7 +50,8 @@ static void team_pack(Team *team, const Matrix *m, const float *weights) {
         for (long n = p * N; n < MIN(p * N + N, m->outputs); n++) {
             memcpy(padded, weights + n * m->inputs, m->inputs * sizeof(float));
             uint8_t *panel = m->panels + p * groups * N * N;
-            m->scales[n] = m->group_scales ? 1 : pack_column(padded, groups, panel, n % N);
+            const int parts = m->mixed ? mix(padded, groups * N) : 1;
+            m->scales[n] = m->group_scales ? 1 : pack_column(padded, groups, panel, n % N) / parts;
             for (long g = 0; m->group_scales && g < groups; g++)
                 m->group_scales[(p * groups + g) * N + n % N] = pack_column(padded + g * N, 1, panel + g * N * N, n % N);
         }
@@ -80,7 +87,8 @@ static void prepare_row(const Matrix *m, const float *given, Rows to) {
     }
     for (long i = 0; m->balance && i < padded; i += LANES)
         FLOATS(row + i) = FLOATS(x + i) * FLOATS(m->balance + i) - FLOATS(m->balance + padded + i);
-    pack_row(m->balance ? row : x, groups, to);
+    if (m->mixed) mix(row, padded);
+    (IS_EVEN(m) ? pack_even_row : pack_row)(m->balance ? row : x, groups, to);
 }
 
 /* The outputs of panel `p` for `count` rows from `first` on, from their sums. Loops are short, so that rows overlap. */
@@ -137,7 +145,7 @@ static void team_product(Team *team, const Matrix *m, Group *x, long rows, Targe
         if (width < N) memset(out, 0, count * sizeof *out);
         fetch(m->scales + p * N, N * sizeof(float));
         fetch(m->bias + p * N, N * sizeof(float));
-        multiply(count, block_at(x, groups, rows, first), &panel, out);
+        (IS_EVEN(m) ? multiply_even : multiply)(count, block_at(x, groups, rows, first), &panel, out);
         finish(m, first, count, p, out, &target);
         if (!rounded) continue;
         for (long r = 0; r < count; r++) steps[r] = step_for(out[r], 1);

@@ -24,10 +24,13 @@ typedef struct {
 
 typedef Integers Sums[TILE_ROWS / STACKED][STACKED * VECTORS];
 
-/* One group of some rows, times a strip of a slab. `streaming` is for a slab that is not in the cache yet. */
-INLINE void sum_group(const int rows, const int vectors, const int streaming, const Group *a, const uint8_t *strip, Sums sums) {
+INLINE void start_sums(const int rows, const int vectors, const Group *a, Sums sums) {
     UNROLL for (int r = 0; r < rows; r += STACKED)
         UNROLL for (int c = 0; c < STACKED * vectors; c++) sums[r / STACKED][c] = first_sums(a[r].start);
+}
+
+/* One group of some rows, times a strip of a slab. `streaming` is for a slab that is not in the cache yet. */
+INLINE void sum_group(const int rows, const int vectors, const int streaming, const Group *a, const uint8_t *strip, Sums sums) {
     UNROLL for (int k = 0; k < N; k += DEPTH) {
         Integers weights[STACKED * VECTORS];
         UNROLL for (int c = 0; c < STACKED * vectors; c++) {
@@ -50,6 +53,7 @@ INLINE void add_tile(const int rows, const int scaled, const int streaming, cons
     long strip = 0;
     do {
         Sums sums;
+        start_sums(rows, vectors, a, sums);
         sum_group(rows, vectors, streaming, a, slab.bytes + DEPTH * strip, sums);
         __asm__ volatile("" ::: "memory"); /* or GCC keeps `out` in the registers that the sums need */
         UNROLL for (int r = 0; r < rows; r++) {
@@ -109,6 +113,7 @@ INLINE void add_strips(const int scaled, long rows, Rows a, const Panel *panel, 
                 const Group *inputs = a.first + g * a.stride + first;
                 Sums sums;
                 if (panel->has_next) UNROLL for (int i = 0; i < 3; i++) __builtin_prefetch(ahead, 0, 2), ahead += 64;
+                start_sums(TILE_ROWS, 2, inputs, sums);
                 sum_group(TILE_ROWS, 2, 0, inputs, panel->bytes + g * N * N + DEPTH * strip, sums);
                 EACH_TOTAL {
                     Floats sum = sums_of(sums[r / STACKED], r % STACKED, c);
@@ -127,4 +132,34 @@ static __attribute__((noinline)) void multiply(long rows, Rows a, const Panel *p
     else if (in_strips) add_strips(0, rows, a, panel, out);
     else if (panel->scales) add_slabs(1, rows, a, panel, out);
     else add_slabs(0, rows, a, panel, out);
+}
+
+/* The sums stay whole numbers, in registers, from the first group to the last. */
+INLINE void multiply_even_tiles(const int tile, long rows, Rows a, const Panel *panel, float out[][N]) {
+    const int width = TILE_VECTORS * LANES;
+    const uint8_t *ahead = panel->bytes + panel->groups * N * N;
+    for (long strip = 0; strip < panel->columns; strip += width)
+        for (long next = 0; next < rows; next += tile) {
+            const long first = MIN(next, rows - tile);
+            Sums sums;
+            UNROLL for (int r = 0; r < tile; r++)
+                UNROLL for (int i = 0; i < width; i += 16)
+                    __builtin_prefetch(panel->target + (first + r) * panel->target_stride + strip + i, 1);
+            start_sums(tile, TILE_VECTORS, a.first + first, sums);
+            for (long g = 0; g < panel->groups; g++) {
+                UNROLL for (int i = 0; i < PARTS(TILE_ROWS * width, N); i++) __builtin_prefetch(ahead, 0, 2), ahead += 64;
+                sum_group(tile, TILE_VECTORS, 0, a.first + g * a.stride + first, panel->bytes + g * N * N + DEPTH * strip, sums);
+            }
+            UNROLL for (int r = 0; r < tile; r++)
+                UNROLL for (int c = 0; c < TILE_VECTORS; c++) {
+                    const Integers whole = integers_of(sums[r / STACKED], r % STACKED, c) - EMPTY_SUM;
+                    FLOATS(out[first + r] + strip + c * LANES) = AS_FLOATS(whole) * a.first[first + r].scale;
+                }
+        }
+}
+
+/* As `multiply`, for rows from `pack_even_row`. */
+static __attribute__((noinline)) void multiply_even(long rows, Rows a, const Panel *panel, float out[][N]) {
+    if (rows >= TILE_ROWS) multiply_even_tiles(TILE_ROWS, rows, a, panel, out);
+    else multiply_even_tiles(1, rows, a, panel, out);
 }

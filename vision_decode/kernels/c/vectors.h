@@ -50,7 +50,8 @@ typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
  * ZERO                                          what is added to a panel's bytes, where they must be unsigned
  * EMPTY_SUM                                     what sums start from if nothing was added
  * STACKED                                       the rows that one instruction multiplies
- * first_sums, inputs_at, add_products, sums_of  the stages of a tile; add_products takes two vectors of a panel
+ * first_sums, inputs_at, add_products           the stages of a tile; add_products takes two vectors of a panel
+ * integers_of, sums_of                          its sums as they stand, and those of one group as floats
  * TILE_VECTORS                                  with six rows, as many as there are registers for
  * ticks, relax, SPIN_TICKS                      for a busy wait of about 0.1 ms
  */

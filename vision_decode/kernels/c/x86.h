@@ -52,7 +52,8 @@ typedef __m256i Register;
 
 #define first_sums(start) ((start) + (Integers){0})
 #define inputs_at(values, next_row) ALL(*(const float *)(values))
-#define sums_of(sums, row, vector) AS_FLOATS(whole_sums((sums)[vector]))
+#define integers_of(sums, row, vector) whole_sums((sums)[vector])
+#define sums_of(sums, row, vector) AS_FLOATS(integers_of(sums, row, vector))
 
 INLINE float total(Floats x) {
     __m128 sum = ((__m128 *)&x)[0];

@@ -18,7 +18,7 @@ _TOWER = "model.vision_model."
 
 def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> TowerBlock:
     def linear(*names: str, norm: LayerNorm | None = None) -> Linear:
-        return Linear(*joined(weights, *(prefix + name for name in names)), placement, norm=norm)
+        return Linear(*joined(weights, *(prefix + name for name in names)), placement, norm=norm, mixed=True)
 
     def norm(name: str) -> LayerNorm:
         return stored_norm(weights, prefix + name, config, placement)

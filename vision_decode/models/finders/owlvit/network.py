@@ -65,9 +65,9 @@ class _Block:
         norms = [stored_norm(weights, f"{prefix}layer_norm{number}", config, placement) for number in (1, 2)]
         (up, up_bias), (down, down_bias) = (joined(weights, f"{prefix}mlp.fc{number}") for number in (1, 2))
         qkv = joined(weights, *(f"{prefix}self_attn.{name}_proj" for name in "qkv"))
-        self._qkv = Linear(*qkv, placement, norm=norms[0])
+        self._qkv = Linear(*qkv, placement, norm=norms[0], mixed=True)
         self._out = Linear(*joined(weights, prefix + "self_attn.out_proj"), placement)
-        self._up = Linear(up * _QUICK_GELU, up_bias * _QUICK_GELU, placement, norm=norms[1])
+        self._up = Linear(up * _QUICK_GELU, up_bias * _QUICK_GELU, placement, norm=norms[1], mixed=True)
         self._down = Linear(down / _QUICK_GELU, down_bias, placement)
         self._heads = config.num_attention_heads
 

@@ -37,7 +37,7 @@ class Weights:
         return self[name + ".weight"].flatten(1).clone(), self[name + ".bias"].clone()
 
     def linear(self, name: str, norm: LayerNorm | None = None) -> Linear:
-        return Linear(*self.pair(name), self.placement, norm=norm)
+        return Linear(*self.pair(name), self.placement, norm=norm, mixed=True)
 
     def norm(self, name: str, eps: float = 1e-5) -> LayerNorm:
         return LayerNorm(self[name + ".weight"], self[name + ".bias"], eps, self.placement)
