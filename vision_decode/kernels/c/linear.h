@@ -103,13 +103,14 @@ INLINE void finish(const Matrix *m, long first, long count, long p, float sums[]
         else for (long r = 0; r < count; r++) EACH(i) FLOATS(to + r * stride + i) = OUTPUT(r, i);
         return;
     }
-    /* The tanh form of GELU is x·sigmoid of a cubic. */
-    const float linear = target->activation == GELU ? 1.59576912f : 1, cubic = target->activation == GELU ? 0.07135482f : 0;
+    /* The tanh form of GELU is x·sigmoid of a cubic. A rough power errs far less than the product before it. */
+    const int gelu = target->activation == GELU;
+    const float linear = -LOG2_E * (gelu ? 1.59576912f : 1), cubic = -LOG2_E * (gelu ? 0.07135482f : 0);
     for (long r = 0; r < count; r++) EACH(i) FLOATS(sums[r] + i) = OUTPUT(r, i);
     for (long r = 0; target->activation && r < count; r++)
         EACH(i) {
-            const Floats x = FLOATS(sums[r] + i);
-            FLOATS(sums[r] + i) = times_sigmoid(x, x * (linear + cubic * x * x));
+            const Floats x = FLOATS(sums[r] + i), exponent = x * (linear + cubic * x * x) + ROUGH_ZERO;
+            FLOATS(sums[r] + i) = x / (1.f + rough_power_of_two(minimum(exponent, ALL(ROUGH_ZERO + 60)), 1));
         }
     for (long r = 0; !target->groups && r < count; r++, to += stride) {
         long i = 0;
