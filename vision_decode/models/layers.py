@@ -4,12 +4,17 @@ Each layer is written once in plain torch, which is the reference. In int8 the s
 a compiled kernel.
 """
 
+import platform
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
 from vision_decode.kernels import int8
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
+_ONEDNN_PRODUCTS = 2**24  # with fewer, packing the weights takes longer than it saves
 
 
 class LayerNorm:
@@ -73,7 +78,9 @@ class Linear:
 
     def product(self, prepared: Tensor, *, gelu: bool = False) -> Tensor:
         """Not in int8."""
-        if self._packed:
+        # On AMD's processors, torch's own product in float32 takes twice as long as oneDNN's.
+        large = prepared.is_cpu and prepared.numel() * self._weight.shape[0] >= _ONEDNN_PRODUCTS
+        if self._packed or (large and self._dtype == torch.float32 and _HAS_ONEDNN):
             activation, variant = ("gelu", "tanh") if gelu else ("none", "")
             y: Tensor = torch.ops.mkldnn._linear_pointwise(prepared, self._weight, self._bias, activation, [], variant)
             return y
