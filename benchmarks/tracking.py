@@ -42,7 +42,7 @@ def cached_detector(path: Path, clip: Clip, frames: list[RawFrame], engine: Call
 
     def detect(index: int) -> list[Box]:
         if index not in known:
-            found = engine().detect(frames[index], clip.phrase, threshold=LOWEST_SCORE).objects
+            found = engine().detect(frames[index], clip.phrase, threshold=LOWEST_SCORE, tiles=1).objects
             known[index] = [[box.score, *box.corners] for box in found]
             with path.open("a") as file:
                 print(json.dumps({"frame": index, "boxes": known[index]}), file=file)

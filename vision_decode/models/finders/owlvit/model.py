@@ -35,7 +35,7 @@ from vision_decode.recent import Recent
 DEFAULT_THRESHOLD = 0.3
 _DEFAULT_SHARE = 5 / 8  # of the full side: 480 px of 768
 _LEAST_SHARE = 1 / 3
-_DOUBT = 0.7  # by which a trained name's logits are too low, each time the side that the head trained on is halved
+_DOUBT = 1.2  # by which a trained name's logits are too low, each time the side that the head trained on is halved
 _PHRASES_A_STAGE = 16
 _RECORDED_PHRASES = 4  # more of them share the cost of launching the scoring operation by operation
 _KEPT_QUERIES = 2048
