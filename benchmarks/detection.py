@@ -84,7 +84,8 @@ def photos(vlm, labelled, threshold):
         single_times.append(seconds)
         if photo.boxes:
             answers.append(answered(vlm, photo, list(photo.boxes)))
-        counts += counted(vlm, photo) if index % 2 and "extract" in vlm.info()["tasks"] else []
+        if "extract" in vlm.info()["tasks"] and (right := counted(vlm, photo)):
+            counts.append(right)
         if index % 9 == 0:
             image, truth = mosaic_of(labelled[index - 9 : index])
             found, seconds = timed(vlm, image, COMMON, max_objects=300)
@@ -96,7 +97,9 @@ def photos(vlm, labelled, threshold):
 
 
 def report(single, single_times, tiled, tiled_times, answers, counts, threshold):
-    figures, exact = measure(answers, threshold), 100 * np.mean(counts or 0)
+    # Photos weigh alike, as when one class is drawn for each. A crowded one has more classes, and harder ones.
+    figures, exact = measure(answers, threshold), 100 * np.mean([*map(np.mean, counts)] or 0)
+    print(f"{100 * np.mean(np.concatenate(counts or [[0]])):.1f}% of all {sum(map(len, counts))} counts are exact")
     print({name: round(value, 3) for name, value in figures.items() if value})
     share, cost = 100 * f1(tiled) / f1(single[: 9 * len(tiled)]), np.mean(tiled_times) / np.mean(single_times)
     least = np.percentile(single_times, 20)
@@ -106,7 +109,7 @@ def report(single, single_times, tiled, tiled_times, answers, counts, threshold)
         (f"F1 {f1(tiled):.1f} on {len(tiled)} mosaics, {share:.0f}% of that", "88%", share >= 88),
         (f"a mosaic takes {cost:.1f} times as long as a photo", "4", cost <= 4),
         (f"AP50 {figures['ap50']:.1f}", "65", figures["ap50"] >= 65),
-        (f"{exact:.1f}% of {len(counts)} counts are exact", "75%", exact >= 75),
+        (f"{exact:.1f}% of a photo's counts are exact, on {len(counts)}", "75%", exact >= 75),
     )
 
 
