@@ -62,18 +62,6 @@ def test_small_objects_are_found_by_default_and_only_they_cost_a_closer_look(loo
     assert len(seen) == looks
 
 
-@pytest.mark.parametrize(("phrases", "mirrored"), [(["dots"], True), (["dot", "arrow"], False)])
-def test_a_closer_look_is_mirrored_only_for_trained_names_and_its_boxes_are_turned_back(phrases, mirrored):
-    finder, shown = ShortSighted(), []
-    finder.info, find = replace(finder.info, names=frozenset({"dot"}), mirrors=True), finder.find
-    finder.find = lambda picture, asked: shown.append(np.asarray(picture)) or find(picture, asked)
-    with Engine(finder, "cpu") as engine:
-        found = engine.detect(photo(SMALL[:1]), phrases).objects
-    assert [box.corners for box in found] == [pytest.approx(SMALL[0], abs=0.01)] * len(phrases)
-    red = shown[1][..., 1] < 128
-    assert (red.nonzero()[1].mean() > red.shape[1] / 2) == mirrored
-
-
 def test_there_is_one_look_at_a_small_image_a_live_frame_and_under_the_number_one(looking):
     engine, seen = looking
     assert not engine.detect(photo(SMALL, (200, 200)), "dot").objects

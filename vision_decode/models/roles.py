@@ -49,7 +49,6 @@ class FinderInfo:
     spells: bool = False  # it is a `TokenFinder`, and otherwise a `PassFinder`
     head: str = ""  # the digest of the region head's file
     names: frozenset[str] = frozenset()  # what it was trained on
-    mirrors: bool = False  # it learned those from mirror images too
     only_names: bool = False  # it refuses any other
     reads_sentences: bool = True  # false if it knows only names, so that a description is taken apart
     points_from_masks: bool = False  # it has no better point of its own than a box's centre

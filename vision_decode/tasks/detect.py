@@ -15,7 +15,6 @@ from vision_decode.engine.sequence import Spec
 from vision_decode.errors import InvalidRequest
 from vision_decode.geometry.boxes import WHOLE, Rectangle
 from vision_decode.geometry.limits import Limits
-from vision_decode.language.nouns import trained_name
 from vision_decode.language.rivals import without_rivals
 from vision_decode.models.roles import Finder, PassFinder, TokenFinder
 from vision_decode.plans.from_phrase import targets_of
@@ -27,7 +26,7 @@ from vision_decode.tasks.describe import Described
 from vision_decode.tasks.rounds import Context, Steps, gathered, together
 from vision_decode.tasks.segment import points_on
 from vision_decode.tasks.tiles import CLOSER_LOOKS, closer_looks, merge, windows_of
-from vision_decode.tasks.views import VIEWS_AT_ONCE, Mirrored, Original, View
+from vision_decode.tasks.views import VIEWS_AT_ONCE, View
 from vision_decode.tokens import BINS
 
 _AROUND_A_POINT = 0.05  # a point that has no box competes as one that reaches this far
@@ -134,18 +133,15 @@ def search_tiles(task: Locate, limits: Limits, context: Context) -> Steps[dict[s
     sightings: dict[str, dict[Rectangle, list[Box]]] = {phrase: {} for phrase in task.phrases}
     along = _tiles_of(task, context)
 
-    def look(
-        windows: Sequence[Rectangle], finder: Finder, task: Locate = task, *, mirrored: bool = False
-    ) -> Steps[None]:
+    def look(windows: Sequence[Rectangle], finder: Finder, task: Locate = task) -> Steps[None]:
         windows = [window for window in windows if window == WHOLE or _holds_a_centre(window, limits)]
         count = min(max(1, _SEARCHES_AT_ONCE // len(task.phrases)), VIEWS_AT_ONCE)
-        original = cast(Original, Mirrored(context.original)) if mirrored else context.original
-        looking = dataclasses.replace(context.quiet, finder=finder, original=original)
+        looking = dataclasses.replace(context.quiet, finder=finder)
         for batch in (windows[first : first + count] for first in range(0, len(windows), count)):
             searched = yield from search_windows(batch, task, Limits(), looking)
             for window, selections in zip(batch, searched, strict=True):
                 for phrase, selection in zip(task.phrases, selections, strict=True):
-                    sightings[phrase][window] = [*map(_unmirrored, selection.found)] if mirrored else selection.found
+                    sightings[phrase][window] = selection.found
 
     if along > 1 and task.tiles == "auto":
         yield from look([WHOLE], context.finder)
@@ -156,18 +152,12 @@ def search_tiles(task: Locate, limits: Limits, context: Context) -> Steps[dict[s
         side = cast(int, finder.image_side or context.answerer.info.image_side)
         closer = closer_looks(context.width, context.height, side, seen)
         looker = cast(Finder, finder.closer) if finder.spells or len(closer) > CLOSER_LOOKS else context.finder
-        # In a mirror it makes other mistakes than at first. An untrained name may tell left from right.
-        mirrored = looker.info.mirrors and all(trained_name(name, finder.names) for name in names)
-        yield from look(closer, looker, dataclasses.replace(task, phrases=names, rivals=()), mirrored=mirrored)
+        yield from look(closer, looker, dataclasses.replace(task, phrases=names, rivals=()))
     else:
         yield from look(
             [WHOLE, *(windows_of(context.width, context.height, along) if along > 1 else [])], context.finder
         )
     return {phrase: merge(views) if len(views) > 1 else views[WHOLE] for phrase, views in sightings.items()}
-
-
-def _unmirrored(box: Box) -> Box:
-    return dataclasses.replace(box, x_min=1 - box.x_max, x_max=1 - box.x_min)
 
 
 def search_windows(

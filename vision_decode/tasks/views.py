@@ -103,16 +103,6 @@ class Original:
         return detail if detail and 2 * detail <= min(self.width, self.height) else None
 
 
-class Mirrored:
-    """Stands for an image whose parts are each to be seen in a mirror."""
-
-    def __init__(self, original: Original) -> None:
-        self._original, self.width, self.height = original, original.width, original.height
-
-    def cut(self, parts: Sequence[tuple[Rectangle, int | None]], use: Callable[[int, Image.Image], T]) -> list[T]:
-        return self._original.cut(parts, lambda index, picture: use(index, ImageOps.mirror(picture)))
-
-
 def _part(image: Image.Image, window: Rectangle, side: int | None) -> Image.Image:
     left, top, right, bottom = (value * size for value, size in zip(window, image.size * 2, strict=True))
     left, top = min(math.floor(left), image.width - 1), min(math.floor(top), image.height - 1)

@@ -104,7 +104,6 @@ class OwlVitFinder:
             image_side=self.grid * owlvit.look.patch,
             head=trained.identity if trained else "",
             names=frozenset(self._names),
-            mirrors=head is self._scorer,
             reads_sentences=False,
             closer=self,
             points_from_masks=True,
