@@ -21,7 +21,7 @@ PEAK = "\n".join(f"sdot v{index % 24}.4s, v30.16b, v31.4b[0]" for index in range
 
 
 def tile_loops(instructions):
-    """From the library's own code: the loops of `multiply` that do the most products, less those that prefetch."""
+    """From the library's own code: the loops that do the most products. If they scale, none that prefetches."""
     source = Path(compiling.__file__).with_name("c") / "kernels.c"
     command = ["aarch64-linux-gnu-gcc", *compiling._command(instructions)[1:], "-S", source, "-o", "-"]
     assembly = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -30,7 +30,7 @@ def tile_loops(instructions):
         if loop := re.match(rf"(.*\n)+\s+b\w\w\s.*{re.escape(label)}\n", body):
             loops.append(loop[0])
     most = max(map(products_in, loops))
-    return [loop for loop in loops if products_in(loop) == most and "prfm" not in loop]
+    return [loop for loop in loops if products_in(loop) == most and ("prfm" not in loop or "fmla" not in loop)]
 
 
 def products_in(code):
@@ -52,7 +52,6 @@ if __name__ == "__main__":
         loops = tile_loops(instructions)
         for processor in processors:
             peak = products_a_cycle(PEAK, processor, mca)
-            plain, fine = (
-                products_a_cycle(loop, processor, mca) / peak for loop in sorted(loops, key=lambda loop: "fmul" in loop)
-            )
-            print(f"{instructions} on {processor}: {plain:.1%}, and {fine:.1%} with a scale for each 64 weights")
+            ordered = sorted(loops, key=lambda loop: ("fmla" in loop, "fmul" in loop))
+            mixed, plain, fine = (products_a_cycle(loop, processor, mca) / peak for loop in ordered)
+            print(f"{instructions} on {processor}: {plain:.1%}; {fine:.1%} with fine weights; {mixed:.1%} if mixed")
