@@ -137,13 +137,13 @@ def enlarged(vlm, labelled, _):
 
 @torch.no_grad()
 def untrained(vlm, labelled, threshold):
-    """The photos that the weights were not fitted on. Each is asked its class, a look-alike and five others."""
+    """Every other photo, as the rest chose a constant. Each is asked its class, a look-alike and five others."""
     trained = vlm._roles.finder.info.names
     names = sorted({name for photo in labelled for name in photo.boxes if not trained_name(name, trained)})
     owlvit = OwlVit(None, choose_placement(torch.device("cpu"), "auto"))
     queries = owlvit.queries([owlvit.tokens(name) for name in names])
     answers = []
-    for photo in tqdm([each for each in labelled if each.held_out and set(each.boxes) <= set(names)], mininterval=60):
+    for photo in tqdm([each for each in labelled if set(each.boxes) <= set(names)][1::2], mininterval=60):
         draw, (own,) = random.Random(photo.path.name), photo.boxes
         alike = names[draw.choice((queries @ queries[names.index(own)]).topk(11).indices[1:].tolist())]
         answers.append(answered(vlm, photo, list({own, alike, *draw.sample(names, ABSENT)})))

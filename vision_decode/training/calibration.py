@@ -12,7 +12,7 @@ from torch import Tensor
 from vision_decode.constraints.region import centre_of
 from vision_decode.datasets.photos import Photo
 from vision_decode.evaluation.boxes import LOW_SCORE, Answers, matches
-from vision_decode.models.finders.owlvit.model import DEFAULT_THRESHOLD
+from vision_decode.models.finders.owlvit.model import DEFAULT_THRESHOLD, corrected
 from vision_decode.models.finders.region_head.network import RegionHead
 from vision_decode.results import Box
 from vision_decode.training.features import FeatureCache
@@ -31,12 +31,14 @@ _RARER_NAMES = (0.75, 0.22)
 def answers_of(
     head: RegionHead, photos: Sequence[Photo], features: FeatureCache, *, as_new: bool = False
 ) -> list[Answers]:
-    """What one look of the engine would give for every class. With `as_new`, as if none had been trained."""
+    """What one look of the engine would give for every class. With `as_new`, the head's own word on new names."""
     answers, phrases_for = [], asking(head, features)
     for photo in photos:
         phrases = phrases_for(view := features.view(photo, 0))
         phrases = dataclasses.replace(phrases, names=torch.full_like(phrases.names, -1)) if as_new else phrases
-        rows = zip([*view.boxes, *view.absent], *head(head.scene(view.sighting, view.pooled), phrases), strict=True)
+        boxes, chances = head(head.scene(view.sighting, view.pooled), phrases)
+        chances = chances if as_new else corrected(chances, phrases.names)
+        rows = zip([*view.boxes, *view.absent], boxes, chances, strict=True)
         found = {name: _boxes(name, corners, scores) for name, corners, scores in rows}
         answers.append(Answers(photo, found, {name: centre_of(best[0]) for name, best in found.items()}))
     return answers

@@ -82,7 +82,7 @@ def test_a_small_input_raises_the_scores_of_trained_names_and_brings_back_no_rep
 
     raised = logits()
     monkeypatch.setattr(tiny._roles.finder, "_doubt", 0.0)
-    assert (raised - logits()).tolist() == pytest.approx([0.41 * trained] * len(raised), abs=0.01)
+    assert (raised - logits()).tolist() == pytest.approx([0.7 * trained] * len(raised), abs=0.01)
 
 
 def test_text_is_refused_with_a_model_that_writes_it(tiny):

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from vision_decode.evaluation.boxes import matches
+from vision_decode.models.finders.owlvit.model import corrected
 from vision_decode.models.finders.owlvit.network import Sighting
 from vision_decode.models.finders.region_head.names import phrases_of
 from vision_decode.models.finders.region_head.network import HeadShape, RegionHead
@@ -25,6 +26,13 @@ def test_a_name_is_no_rival_of_itself_or_of_its_kinds():
     phrases = phrases_of(["dog", "poodle", "hacksaw", "kettle"], torch.zeros(4, 1), ("dog", "saw"))
     assert phrases.names.tolist() == [0, -1, -1, -1]
     assert phrases.rivals.int().tolist() == [[0, 1], [0, 1], [1, 0], [1, 1]]
+
+
+def test_an_untrained_name_is_never_sure_and_keeps_its_side_of_the_threshold():
+    scores = torch.tensor([-1.0, 0.1, 0.3, 0.31, 1.0]).repeat(2, 1)
+    trained, other = corrected(scores, torch.tensor([0, -1]))
+    assert torch.equal(trained, scores[0])
+    assert other.tolist() == pytest.approx([-1.0, 0.1, 0.3, 0.308, 0.86])
 
 
 def test_a_box_round_a_better_one_is_doubted_unless_that_is_a_speck_in_it():

@@ -36,6 +36,7 @@ DEFAULT_THRESHOLD = 0.3
 _DEFAULT_SHARE = 5 / 8  # of the full side: 480 px of 768
 _LEAST_SHARE = 1 / 3
 _DOUBT = 1.2  # by which a trained name's logits are too low, each time the side that the head trained on is halved
+_LOOK_ALIKES = 0.2  # an untrained name's score loses this share of its lead over the threshold: it may be a look-alike
 _PHRASES_A_STAGE = 16
 _RECORDED_PHRASES = 4  # more of them share the cost of launching the scoring operation by operation
 _KEPT_QUERIES = 2048
@@ -63,8 +64,10 @@ def grid_for(width: int, height: int, cells: int, longest: int) -> tuple[int, in
     return (along, across) if width >= height else (across, along)
 
 
-def _raised(scores: Tensor, logits: Tensor) -> Tensor:
-    return scores.where(scores < 0, (scores.logit() + logits).sigmoid())  # a negative score marks a repeat
+def corrected(scores: Tensor, names: Tensor, doubt: float = 0.0) -> Tensor:
+    """For what the head's training does not show it. A negative score marks a repeat, and stays."""
+    raised = scores.where(scores < 0, (scores.logit() + doubt).sigmoid()) if doubt else scores
+    return raised.where((names >= 0)[:, None], scores.minimum(scores + _LOOK_ALIKES * (DEFAULT_THRESHOLD - scores)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class OwlVitFinder:
         none = torch.zeros(1, owlvit.query_width + 1, device=self._device)
         self._scorer: Any = PlainScores(head.corrections) if isinstance(head, FusedHead) else head or PlainScores(none)
         self._wordings = WORDINGS if head is self._scorer else WORDINGS[:1]  # as each was fitted
-        self._doubt = _DOUBT * math.log2(owlvit.look.grid / self.grid) if head is self._scorer else 0.0
+        self._doubt = _DOUBT * math.log2(owlvit.look.grid / self.grid) if head is self._scorer else None
         self.queries = Recent[str, Tensor](_KEPT_QUERIES)  # a camera or a job asks the same phrases of every picture
         self._sights = Recent[bytes, Sight](_KEPT_SIGHTS)
         self._batched: Batched[Sight] | None = None
@@ -176,7 +179,9 @@ class OwlVitFinder:
             sight, some = sight or cast(Sight, looking[-1]()), texts[first : first + _PHRASES_A_STAGE]
             asked = phrases_of(some, self.queries_of(some), self._names)
             boxes, scores = self._scorings.get(len(some), self._scorer)(sight.scene, asked)
-            parts.append((boxes, _raised(scores, self._doubt * (asked.names >= 0)[:, None]) if self._doubt else scores))
+            if self._doubt is not None:
+                scores = corrected(scores, asked.names, self._doubt)
+            parts.append((boxes, scores))
             return tuple(map(torch.cat, zip(*parts, strict=True))) if first + _PHRASES_A_STAGE >= len(texts) else None
 
         scoring: list[Stage] = [partial(score, first) for first in range(0, len(texts), _PHRASES_A_STAGE)]
