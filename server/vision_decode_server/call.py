@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
-from vision_decode.errors import DeadlineExceeded
+from vision_decode.errors import DeadlineExceeded, missed
 from vision_decode.images import EncodedImage, ImageInput, RawFrame
 from vision_decode.requests import Explain, Request
 from vision_decode.results import Event, Plan, Result
@@ -28,7 +28,7 @@ class Call:
         """Waits for the transport to read the request."""
         loop = asyncio.get_running_loop()
         started = loop.time()
-        received = await _within(RECEIVE_SECONDS, body, "the request did not arrive within")
+        received = await _within(RECEIVE_SECONDS, body, _not_received)
         self._observe("receive", loop.time() - started)
         return received
 
@@ -48,7 +48,7 @@ class Call:
         self._place.add_bytes(size - self._bytes)
         self._bytes = size
         work = self._intake.answer(request, self._place, self._observe, on_event)
-        return await _within(timeout, work, "no answer within the timeout of")
+        return await _within(timeout, work, missed)
 
     async def stream(self, request: Request, timeout: float | None = None) -> AsyncGenerator[Event | Result, None]:
         """Each event, then the result. Wrap it in `contextlib.aclosing`, so that leaving early cancels at once."""
@@ -85,14 +85,18 @@ def require_pixels(image: ImageInput) -> EncodedImage | RawFrame:
     return image
 
 
-async def _within(seconds: float | None, work: Awaitable[T], failure: str) -> T:
+def _not_received(seconds: float) -> DeadlineExceeded:
+    return DeadlineExceeded(f"the request did not arrive within {seconds:g} s")
+
+
+async def _within(seconds: float | None, work: Awaitable[T], failure: Callable[[float], DeadlineExceeded]) -> T:
     if seconds is None:
         return await work
     task = asyncio.ensure_future(work)
     try:
         # Not `wait_for`, which before Python 3.12 can swallow a cancellation.
         if not (await asyncio.wait([task], timeout=seconds))[0] or not seconds:
-            raise DeadlineExceeded(f"{failure} {seconds:g} s")
+            raise failure(seconds)
         return task.result()
     finally:
         discard(task)

@@ -12,7 +12,7 @@ from vision_decode.kernels.int8 import window_attention
 from vision_decode.kernels.threads import use_threads
 from vision_decode.kv.attention import PagedAttention
 from vision_decode.kv.pages import KVShape, KVStore, Places
-from vision_decode.models.layers import LayerNorm, Linear, feed_forward, full_attention, self_attention
+from vision_decode.models.layers import LayerNorm, Linear, add_attention, feed_forward, full_attention
 
 CPU = torch.device("cpu")
 PLAIN = choose_placement(CPU, "float32")
@@ -106,7 +106,7 @@ def test_fused_attention_gives_the_bits_of_its_three_steps(int8, shape):
     qkv, out = normed(torch.randn(384, 128) / 11, int8, mixed=True), Linear(torch.randn(128, 128), None, int8)
     x = torch.randn(*shape, 128)
     expected = out(full_attention(qkv(x), 2, in_int8=True), add_to=x.clone())
-    self_attention(qkv, out, x, 2)
+    add_attention(qkv, out, x, 2)
     assert torch.equal(x, expected)
 
 

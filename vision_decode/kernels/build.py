@@ -21,7 +21,7 @@ _ARGUMENTS = {
     "linear": 8,
     "feed_forward": 8,
     "full_attention": 2,
-    "self_attention": 5,
+    "add_attention": 5,
     "window_attention": 2,
     "paged_attention": 9,
     "decode": 4,

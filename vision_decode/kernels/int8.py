@@ -146,18 +146,18 @@ def full_attention(qkv: Tensor, heads: int) -> Tensor:
     return y
 
 
-def fits_self_attention(qkv: Int8Matrix, out: Int8Matrix, x: Tensor, heads: int) -> bool:
+def fits_add_attention(qkv: Int8Matrix, out: Int8Matrix, x: Tensor, heads: int) -> bool:
     alike = 3 * qkv.inputs == qkv.outputs == 3 * out.inputs == 3 * heads * GROUP
     return alike and not out.prepares_input and 0 < x.shape[-2] <= _MOST_TOKENS
 
 
-def self_attention(qkv: Int8Matrix, out: Int8Matrix, x: Tensor, heads: int) -> None:
+def add_attention(qkv: Int8Matrix, out: Int8Matrix, x: Tensor, heads: int) -> None:
     """The same bits as `out(full_attention(qkv(x)), add_to=x)`, in one call."""
-    assert fits_self_attention(qkv, out, x, heads)
+    assert fits_add_attention(qkv, out, x, heads)
     rounded = _groups(_rows(x, qkv.inputs, x, out.outputs) * heads)
     work, _kept = _attention(torch.empty(*x.shape[:-1], qkv.outputs), heads)
     work.rounded = rounded.data_ptr()
-    library().self_attention(qkv.address, out.address, x.data_ptr(), ctypes.addressof(work), kernel_threads())
+    library().add_attention(qkv.address, out.address, x.data_ptr(), ctypes.addressof(work), kernel_threads())
 
 
 def _attention(qkv: Tensor, heads: int) -> tuple[ctypes.Structure, tuple[Tensor, ...]]:

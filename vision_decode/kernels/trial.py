@@ -14,8 +14,9 @@ from vision_decode.kernels.int8 import (
     GROUP,
     CompiledPagedAttention,
     Int8Matrix,
+    add_attention,
     choose_greedily,
-    self_attention,
+    full_attention,
     window_attention,
 )
 
@@ -35,6 +36,7 @@ def _fault_of(_library: ctypes.CDLL) -> str | None:
     trials = {
         "products": _feed_forward,
         "image attention": _attention,
+        "attention with its products": _added_attention,
         "attention in windows": _windows,
         "decoder": _decode,
         "choice of a token": _choose,
@@ -54,9 +56,14 @@ def _feed_forward(draw: _Draw) -> tuple[Tensor, Tensor]:
 
 
 def _attention(draw: _Draw) -> tuple[Tensor, Tensor]:
+    qkv = draw(70, 3, GROUP)
+    return full_attention(qkv.flatten(1), 1), F.scaled_dot_product_attention(qkv[:, 0], qkv[:, 1], qkv[:, 2])
+
+
+def _added_attention(draw: _Draw) -> tuple[Tensor, Tensor]:
     x, qkv, out = draw(70, 2 * GROUP), draw(6 * GROUP, 2 * GROUP) / 16, draw(2 * GROUP, 2 * GROUP)
     found, mixed = x.clone(), Int8Matrix(qkv, None, (torch.ones(2 * GROUP), None, 0.0), False, False, None, True)
-    self_attention(mixed, _matrix(out), found, 2)
+    add_attention(mixed, _matrix(out), found, 2)
     heads = (F.rms_norm(x, [2 * GROUP]) @ qkv.T).view(-1, 3, 2, GROUP).permute(1, 2, 0, 3)
     return found - x, F.scaled_dot_product_attention(*heads).transpose(0, 1).flatten(1) @ out.T
 

@@ -104,10 +104,10 @@ def feed_forward(up: Linear, down: Linear, x: Tensor, activation: int8.Activatio
     return down(up(x, gelu=activation == "gelu", silu=activation == "silu"), add_to=x)
 
 
-def self_attention(qkv: Linear, out: Linear, x: Tensor, heads: int) -> None:
+def add_attention(qkv: Linear, out: Linear, x: Tensor, heads: int) -> None:
     """x += out(full_attention(qkv(x))), in place."""
-    if qkv.int8 and out.int8 and int8.fits_self_attention(qkv.int8, out.int8, x, heads):
-        int8.self_attention(qkv.int8, out.int8, x, heads)
+    if qkv.int8 and out.int8 and int8.fits_add_attention(qkv.int8, out.int8, x, heads):
+        int8.add_attention(qkv.int8, out.int8, x, heads)
     else:
         out(full_attention(qkv(x), heads, in_int8=bool(qkv.int8)), add_to=x)
 

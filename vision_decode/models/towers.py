@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_decode.device.precision import Placement
-from vision_decode.models.layers import LayerNorm, Linear, feed_forward, self_attention
+from vision_decode.kernels.int8 import Activation
+from vision_decode.models.layers import LayerNorm, Linear, add_attention, feed_forward
 
 Colours = tuple[Sequence[float], Sequence[float]]  # the mean and the deviation of red, green and blue, out of 1
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -74,10 +75,11 @@ class TowerBlock:
     fc1: Linear
     fc2: Linear
     heads: int
+    activation: Activation = "gelu"
 
     def update(self, x: Tensor) -> None:
-        self_attention(self.qkv, self.out, x, self.heads)
-        feed_forward(self.fc1, self.fc2, x)
+        add_attention(self.qkv, self.out, x, self.heads)
+        feed_forward(self.fc1, self.fc2, x, self.activation)
 
 
 class PatchEmbedding:

@@ -193,7 +193,7 @@ static void team_full_attention(Team *team, const Attention *a) {
 }
 
 /* x += out(attention(qkv(x))). Each head lies in one piece of memory, which spares the caches and the page tables. */
-static void team_self_attention(Team *team, const Matrix *qkv, const Matrix *out, float *x, const Attention *a) {
+static void team_add_attention(Team *team, const Matrix *qkv, const Matrix *out, float *x, const Attention *a) {
     const long rows = a->windows * a->tokens;
     team_linear(team, qkv, x, a->rounded, rows, (Target){(float *)a->qkv, .panel_rows = rows});
     team_full_attention(team, a);

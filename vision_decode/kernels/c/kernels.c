@@ -43,15 +43,15 @@ typedef struct {
     const Matrix *qkv, *out;
     float *x;
     const Attention *attention;
-} SelfAttention;
+} AddedAttention;
 
-static void self_attention_job(Team *team, void *arguments) {
-    const SelfAttention *s = arguments;
-    team_self_attention(team, s->qkv, s->out, s->x, s->attention);
+static void add_attention_job(Team *team, void *arguments) {
+    const AddedAttention *s = arguments;
+    team_add_attention(team, s->qkv, s->out, s->x, s->attention);
 }
 
-void self_attention(const Matrix *qkv, const Matrix *out, float *x, const Attention *attention, long threads) {
-    run(self_attention_job, &(SelfAttention){qkv, out, x, attention}, threads);
+void add_attention(const Matrix *qkv, const Matrix *out, float *x, const Attention *attention, long threads) {
+    run(add_attention_job, &(AddedAttention){qkv, out, x, attention}, threads);
 }
 
 static void window_attention_job(Team *team, void *windows) { team_window_attention(team, windows); }

@@ -17,9 +17,9 @@ from torch import Tensor
 from vision_decode.device.precision import Placement
 from vision_decode.device.transfer import to_device
 from vision_decode.models.checkpoints import fingerprint, folder_of, reading_checkpoint
-from vision_decode.models.layers import Linear, feed_forward, self_attention
+from vision_decode.models.layers import Linear, feed_forward
 from vision_decode.models.packed import kept_packed
-from vision_decode.models.towers import PatchEmbedding, joined, resized_tile, stored_norm
+from vision_decode.models.towers import PatchEmbedding, TowerBlock, joined, resized_tile, stored_norm
 
 REPO = "google/owlvit-base-patch32"
 SUBFOLDER = "owlvit-base-patch32"
@@ -60,26 +60,18 @@ class _Settings(dict[str, Any]):
         return self[name]
 
 
-class _Block:
-    def __init__(self, weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> None:
-        norms = [stored_norm(weights, f"{prefix}layer_norm{number}", config, placement) for number in (1, 2)]
-        (up, up_bias), (down, down_bias) = (joined(weights, f"{prefix}mlp.fc{number}") for number in (1, 2))
-        qkv = joined(weights, *(f"{prefix}self_attn.{name}_proj" for name in "qkv"))
-        self._qkv = Linear(*qkv, placement, norm=norms[0], mixed=True)
-        self._out = Linear(*joined(weights, prefix + "self_attn.out_proj"), placement)
-        self._up = Linear(up * _QUICK_GELU, up_bias * _QUICK_GELU, placement, norm=norms[1], mixed=True)
-        self._down = Linear(down / _QUICK_GELU, down_bias, placement)
-        self._heads = config.num_attention_heads
-
-    def update(self, x: Tensor, *, causal: bool = False) -> None:
-        """`x` is [(images,) cells, width], or with `causal` [phrases, tokens, width]."""
-        if not causal:
-            self_attention(self._qkv, self._out, x, self._heads)
-        else:
-            q, k, v = self._qkv(x).unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
-            attended = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-            self._out(attended, add_to=x)
-        feed_forward(self._up, self._down, x, "silu")
+def _block(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> TowerBlock:
+    norms = [stored_norm(weights, f"{prefix}layer_norm{number}", config, placement) for number in (1, 2)]
+    (up, up_bias), (down, down_bias) = (joined(weights, f"{prefix}mlp.fc{number}") for number in (1, 2))
+    qkv = joined(weights, *(f"{prefix}self_attn.{name}_proj" for name in "qkv"))
+    return TowerBlock(
+        qkv=Linear(*qkv, placement, norm=norms[0], mixed=True),
+        out=Linear(*joined(weights, prefix + "self_attn.out_proj"), placement),
+        fc1=Linear(up * _QUICK_GELU, up_bias * _QUICK_GELU, placement, norm=norms[1], mixed=True),
+        fc2=Linear(down / _QUICK_GELU, down_bias, placement),
+        heads=config.num_attention_heads,
+        activation="silu",
+    )
 
 
 class _Centred:
@@ -202,12 +194,14 @@ class _TextTower:
         closing = torch.tensor([row * longest + len(tokens) - 1 for row, tokens in enumerate(phrases)])
         x = self._words[to_device(padded, device)] + self._positions[:longest]
         for block in self._blocks:
-            block.update(x, causal=True)
+            q, k, v = block.qkv(x).unflatten(2, (3, block.heads, -1)).permute(2, 0, 3, 1, 4)
+            block.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2), add_to=x)
+            feed_forward(block.fc1, block.fc2, x, block.activation)
         return F.normalize(self._project(x.flatten(0, 1)[to_device(closing, device)]).float(), dim=1)
 
 
-def _blocks(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> list[_Block]:
-    return [_Block(weights, f"{prefix}encoder.layers.{n}.", config, placement) for n in range(config.num_hidden_layers)]
+def _blocks(weights: Mapping[str, Tensor], prefix: str, config: Any, placement: Placement) -> list[TowerBlock]:
+    return [_block(weights, f"{prefix}encoder.layers.{n}.", config, placement) for n in range(config.num_hidden_layers)]
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
